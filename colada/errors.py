@@ -24,9 +24,7 @@ def lookup(table: Mapping[str, T], name: str, what: str) -> T:
     """`table[name]`, or an error that suggests the nearest name. `what` says what the table holds."""
     if name not in table:
         nearest = difflib.get_close_matches(str(name), table, n=1, cutoff=0)[0]
-        raise ColadaError(
-            f"unknown {what} {name!r}; did you mean {nearest!r}? Choose from: {', '.join(table)}"
-        )
+        raise ColadaError(f"unknown {what} {name!r}; did you mean {nearest!r}? Choose from: {', '.join(table)}")
     return table[name]
 
 # %% ../nbs/api/errors.ipynb #a16b45b5

@@ -31,9 +31,7 @@ def atomic(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
         try:
             yield partial
             if not overwrite and path.exists() and not filecmp.cmp(partial, path, shallow=False):
-                raise ColadaError(
-                    f"{path}: exists with other contents; choose another --out, or add --overwrite"
-                )
+                raise ColadaError(f"{path}: exists with other contents; choose another --out, or add --overwrite")
             with partial.open("r+b") as written:
                 os.fsync(written)
             partial.replace(path)

@@ -14,8 +14,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import scipy.io
-from .arrays import array_scan
 
+from .arrays import array_scan
 from .scan import Scan
 from .sources import MIN_SIDE, ReadOptions, cached_volume
 from ..errors import ColadaError
@@ -28,11 +28,7 @@ def read_npy(path: Path, options: ReadOptions) -> Scan:
 # %% ../../nbs/api/data/array_files.ipynb #5b2b0bf4
 def choose_variable(shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:
     """The name of the array to read, from the `shapes` of all."""
-    large = [
-        name
-        for name, shape in shapes.items()
-        if sum(size >= MIN_SIDE for size in shape) >= 2 and name != "mask"
-    ]
+    large = [name for name, shape in shapes.items() if sum(size >= MIN_SIDE for size in shape) >= 2 and name != "mask"]
     name = wanted or ("kspace" if "kspace" in large else large[0] if len(large) == 1 else None)
     if name is None or name not in shapes:
         found = ", ".join(f"{key} {tuple(shape)}" for key, shape in shapes.items()) or "no array"
@@ -51,14 +47,10 @@ def read_npz(path: Path, options: ReadOptions) -> Scan:
         for member in archive.namelist():
             with archive.open(member) as file:
                 old = np.lib.format.read_magic(file) == (1, 0)
-                read_header = (
-                    np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                )
+                read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
                 shapes[member.removesuffix(".npy")] = read_header(file)[0]
     name = choose_variable(shapes, options.variable)
-    return array_scan(
-        partial(cached_volume, _npz_array, path, name), shapes[name], path.name, options, format="NumPy"
-    )
+    return array_scan(partial(cached_volume, _npz_array, path, name), shapes[name], path.name, options, format="NumPy")
 
 # %% ../../nbs/api/data/array_files.ipynb #d8270d53
 def _mat_array(path: Path, name: str) -> np.ndarray:
@@ -76,9 +68,7 @@ def read_mat(path: Path, options: ReadOptions) -> Scan:
     else:
         shapes = {name: shape for name, shape, _ in scipy.io.whosmat(path)}
     name = choose_variable(shapes, options.variable)
-    return array_scan(
-        partial(cached_volume, _mat_array, path, name), shapes[name], path.name, options, format="MATLAB"
-    )
+    return array_scan(partial(cached_volume, _mat_array, path, name), shapes[name], path.name, options, format="MATLAB")
 
 # %% ../../nbs/api/data/array_files.ipynb #994b9524
 def read_cfl(path: Path, options: ReadOptions) -> Scan:
@@ -91,10 +81,7 @@ def read_cfl(path: Path, options: ReadOptions) -> Scan:
         raise ColadaError(f"has {size:,} bytes where its header promises {expected:,}; it may be incomplete")
     long = [place for place, length in enumerate(shape) if length > 1]
     if options.axes is None:
-        names = dict(zip([place for place in long if place < 3], ("readout", "phase"))) | {
-            3: "coil",
-            13: "slice",
-        }
+        names = dict(zip([place for place in long if place < 3], ("readout", "phase"))) | {3: "coil", 13: "slice"}
         if not set(long) <= set(names):
             raise ColadaError(
                 f"has dimensions {shape}, which is not 2D Cartesian k-space; for 3D data run `bart fft -iu 1` "

@@ -36,16 +36,13 @@ def axis_order(shape: Sequence[int], axes: str | None) -> list[int | None]:
         others = iter(AXES[4 - len(long) : 2])
         guess = ",".join(AXES[2 + plane.index(place)] if place in plane else next(others) for place in long)
         raise ColadaError(
-            f"has shape {tuple(shape)}, and stores no axis order; name the axes from {', '.join(AXES)}, as in --axes {guess}"
+            f"has shape {tuple(shape)}, and stores no axis order; "
+            f"name the axes from {', '.join(AXES)}, as in --axes {guess}"
         )
     names = [name.strip().lower() for name in (axes or "readout,phase").split(",")]
     for name in names:
         lookup(dict.fromkeys(AXES), name, "axis")
-    if (
-        len(names) not in (len(shape), len(long))
-        or len(set(names)) < len(names)
-        or not set(AXES[2:]) <= set(names)
-    ):
+    if len(names) not in (len(shape), len(long)) or len(set(names)) < len(names) or not set(AXES[2:]) <= set(names):
         raise ColadaError(
             f"--axes {axes} does not fit shape {tuple(shape)}; name each axis once, readout and phase among them"
         )

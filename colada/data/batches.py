@@ -31,17 +31,11 @@ def collate(examples: Iterable[Examples]) -> Batch:
     """Joins the examples that have the same shapes."""
     groups = defaultdict(list)
     for example in examples:
-        groups[
-            example.kspace.shape, example.views.shape, example.rows, example.complete, example.share
-        ].append(example)
-    return [
-        replace(
-            first, **{name: torch.cat([getattr(each, name) for each in (first, *rest)]) for name in _TENSORS}
-        )
-        if rest
-        else first
-        for first, *rest in groups.values()
-    ]
+        groups[example.kspace.shape, example.views.shape, example.rows, example.complete, example.share].append(example)
+    for first, *rest in groups.values():
+        for name in _TENSORS if rest else ():
+            setattr(first, name, torch.cat([getattr(each, name) for each in (first, *rest)]))
+    return [group[0] for group in groups.values()]
 
 # %% ../../nbs/api/data/batches.ipynb #5a8e2edc
 def spread_slices(scans: Sequence[Scan], count: int, rng: np.random.Generator) -> list[Slice]:
@@ -63,9 +57,7 @@ class Validation(Dataset[Batch]):
         self.settings, self.views, self.size = settings, views, size
         self.slices = spread_slices(scans, min(count, sum(map(len, scans))), rng) if scans else []
         self.held = {
-            (scan, index): hold_back(scan.mask(index), rng)
-            for scan, index in self.slices
-            if not scan.fully_sampled
+            (scan, index): hold_back(scan.mask(index), rng) for scan, index in self.slices if not scan.fully_sampled
         }
 
     def __len__(self) -> int:
@@ -128,11 +120,7 @@ class Batches(Dataset[Batch]):
     ) -> Examples:
         settings = self.settings
         options = settings.accelerations if scan.fully_sampled else settings.thinning
-        rates = (
-            np.resize(options, len(settings.accelerations)).tolist()
-            if self.all_views
-            else [rng.choice(options)]
-        )
+        rates = np.resize(options, len(settings.accelerations)).tolist() if self.all_views else [rng.choice(options)]
         if not scan.fully_sampled:
             return partial_example(scan, index, rates, rng, self.held.get((scan, index)))
         if isinstance(scan.source, Simulated):

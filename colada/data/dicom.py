@@ -31,9 +31,7 @@ def series_in(folder: Path) -> list[list[Path]]:
         try:
             with reading(path):
                 if path.suffix.lower() == ".dcm" or is_dicom(path):
-                    tags = pydicom.dcmread(
-                        path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID", "Rows"]
-                    )
+                    tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID", "Rows"])
                     if "Rows" in tags or "MR Image" in tags.file_meta.MediaStorageSOPClassUID.name:
                         series[tags.get("SeriesInstanceUID", "")].append(path)
         except ColadaError:
@@ -46,41 +44,31 @@ def _images(first: Path, files: tuple[tuple[Path, int], ...]) -> np.ndarray:
     for path, _ in files:
         with reading(path.name):
             dataset = pydicom.dcmread(path)
-            images.append(
-                apply_modality_lut(dataset.pixel_array, dataset).reshape(-1, dataset.Rows, dataset.Columns)
-            )
+            images.append(apply_modality_lut(dataset.pixel_array, dataset).reshape(-1, dataset.Rows, dataset.Columns))
     return np.concatenate(images, dtype=np.float32)
 
 
 def read_dicom(path: Path, options: ReadOptions) -> Scan:
     """A scan simulated from the series that `path` belongs to. It is named after its folder."""
     everything = series_in(path.parent)
-    number, files = next(
-        ((number, files) for number, files in enumerate(everything, 1) if path in files), (0, [path])
-    )
+    number, files = next(((number, files) for number, files in enumerate(everything, 1) if path in files), (0, [path]))
     headers = [pydicom.dcmread(file, stop_before_pixels=True) for file in files]
     first = headers[0]
     if len({(each.Rows, each.Columns) for each in headers}) > 1 or first.get("SamplesPerPixel", 1) > 1:
-        raise ColadaError(
-            "its series is in colour or mixes image sizes; keep only the grey slices of one volume"
-        )
+        raise ColadaError("its series is in colour or mixes image sizes; keep only the grey slices of one volume")
     check_size(
-        (sum(int(each.get("NumberOfFrames") or 1) for each in headers), 1, first.Rows, first.Columns),
-        read_whole=True,
+        (sum(int(each.get("NumberOfFrames") or 1) for each in headers), 1, first.Rows, first.Columns), read_whole=True
     )
 
-    along_row, along_column = np.reshape(
-        first.get("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0], (2, 3)
-    ).astype(float)
+    along_row, along_column = np.reshape(first.get("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0], (2, 3)).astype(
+        float
+    )
     normal = np.cross(along_row, along_column)
     places = np.array(
-        [each.get("ImagePositionPatient") or normal * each.get("InstanceNumber", 0) for each in headers],
-        float,
+        [each.get("ImagePositionPatient") or normal * each.get("InstanceNumber", 0) for each in headers], float
     )
     if len(np.unique((places @ normal).round(3))) < len(files):
-        raise ColadaError(
-            "its series has several images at one position, such as echoes or frames; keep one set"
-        )
+        raise ColadaError("its series has several images at one position, such as echoes or frames; keep one set")
     order = np.argsort(places @ normal)
     step = (
         (places[order[-1]] - places[order[0]]) / (len(files) - 1)
@@ -92,9 +80,7 @@ def read_dicom(path: Path, options: ReadOptions) -> Scan:
 
     versions = tuple((files[index], files[index].stat().st_mtime_ns) for index in order)
     name = path.absolute().parent.name + (f"-{number}" if everything[1:] else "") + ".dcm"
-    sequence = sequence_in(
-        f"{first.get('SeriesDescription', '')} {'gd' if first.get('ContrastBolusAgent') else ''}"
-    )
+    sequence = sequence_in(f"{first.get('SeriesDescription', '')} {'gd' if first.get('ContrastBolusAgent') else ''}")
     return magnitude_scan(
         partial(cached_volume, _images, files[0], versions),
         name,

@@ -9,8 +9,8 @@ __all__ = ['DataSettings', 'Examples', 'full_example', 'partial_example', 'augme
 import cmath
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -31,16 +31,16 @@ from ..physics.subsets import acquisition_chance, thin
 class DataSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """The part of a recipe that decides what a model sees."""
 
-    accelerations: tuple[Annotated[float, Field(ge=1)], ...] = Field((4, 6, 8, 10), min_length=1)
-    masks: tuple[str, ...] = Field(("random",), min_length=1)  # one is drawn for each step
-    center_fraction: float | None = Field(None, ge=0, le=1)
+    accelerations: tuple[Annotated[float, Field(ge=1)], ...] = Field(default=(4, 6, 8, 10), min_length=1)
+    masks: tuple[str, ...] = Field(default=("random",), min_length=1)  # one is drawn for each step
+    center_fraction: float | None = Field(default=None, ge=0, le=1)
     vary_masks: bool = False  # other centre sizes, zero padding and partial Fourier
-    thinning: tuple[Annotated[float, Field(gt=1)], ...] = Field((1.25, 1.5, 2, 2.5), min_length=1)
+    thinning: tuple[Annotated[float, Field(gt=1)], ...] = Field(default=(1.25, 1.5, 2, 2.5), min_length=1)
     coils: tuple[Annotated[int, Field(ge=1, le=MAX_COILS)], ...] = Field(
-        (1,), min_length=1
+        default=(1,), min_length=1
     )  # for magnitude images
-    strips: int = Field(1, ge=1, le=16)  # magnitude images: a slice's pixels come from this many slices
-    seed: int = Field(0, ge=0)
+    strips: int = Field(default=1, ge=1, le=16)  # magnitude images: a slice's pixels come from this many slices
+    seed: int = Field(default=0, ge=0)
 
 # %% ../../nbs/api/data/examples.ipynb #57cb030f
 @dataclass
@@ -71,11 +71,11 @@ def _example(
     scored: np.ndarray | None = None,
 ) -> Examples:
     weight = np.zeros(known.shape, np.float32) if scored is None else scored
-    masks = (
-        torch.from_numpy(np.array(mask))[None, ..., None, :, :]
-        for mask in (known, views, padding[None], weight)
-    )
-    return Examples(kspace[None], *masks, rows=rows, complete=scored is None)  # type: ignore[misc]
+    masks = {"known": known, "views": views, "padding": padding[None], "weight": weight}
+    tensors: dict[str, Any] = {
+        name: torch.from_numpy(np.array(mask))[None, ..., None, :, :] for name, mask in masks.items()
+    }
+    return Examples(kspace[None], **tensors, rows=rows, complete=scored is None)
 
 # %% ../../nbs/api/data/examples.ipynb #aeb88b88
 def full_example(
@@ -100,14 +100,10 @@ def full_example(
     for rate in rates:
         rate = max(rate * speed_up, 1)
         fraction = (
-            rng.uniform(0.15, 0.65) / rate
-            if settings.vary_masks and rng.random() < 0.25
-            else settings.center_fraction
+            rng.uniform(0.15, 0.65) / rate if settings.vary_masks and rng.random() < 0.25 else settings.center_fraction
         )
         views.append(
-            draw_mask(
-                kind, Sampling((height, width), rate, fraction, int(rng.integers(2**32)), support=sampled)
-            )
+            draw_mask(kind, Sampling((height, width), rate, fraction, int(rng.integers(2**32)), support=sampled))
         )
     padding = ~np.isin(np.arange(width), support)
     return _example(kspace, np.broadcast_to(~padding, views[0].shape), views, padding, rows)
@@ -130,9 +126,7 @@ def partial_example(
     return _example(scan.read(index), usable | scored, views, scan.padding, scan.image_shape[0], weight)
 
 # %% ../../nbs/api/data/examples.ipynb #40e0f995
-def augmented_kspace(
-    source: Simulated, index: int, coils: int, strips: int, rng: np.random.Generator
-) -> Tensor:
+def augmented_kspace(source: Simulated, index: int, coils: int, strips: int, rng: np.random.Generator) -> Tensor:
     """Centred k-space (coils, H / strips, W) of a randomly posed slice in a random scanner."""
     image = source.image(index)
     grid = positions(image.shape)

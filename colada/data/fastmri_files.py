@@ -51,9 +51,7 @@ def _kspace_shape(kspace: h5py.Dataset) -> tuple[int, ...]:
     shape = kspace.shape if kspace.ndim == 4 else (len(kspace), 1, *kspace.shape[1:])
     check_size(shape)
     if shape[3] <= 64 and shape[1] > 128:
-        raise ColadaError(
-            f"`kspace` {shape} seems to have its coils last; save (slices, coils, readout, phase)"
-        )
+        raise ColadaError(f"`kspace` {shape} seems to have its coils last; save (slices, coils, readout, phase)")
     if kspace.id.get_storage_size() == 0 and not kspace.is_virtual:
         raise ColadaError("`kspace` was never written")
     return shape
@@ -63,13 +61,7 @@ def _mask(stored: np.ndarray, slices: int, height: int, width: int) -> np.ndarra
     """A stored mask as (slices or 1, H or 1, W or 1)."""
     if stored.shape[-2:] == (height, 1) and stored.size == height:
         return stored.reshape(1, height, 1) != 0
-    for shape in (
-        (1, 1, width),
-        (1, height, 1),
-        (1, height, width),
-        (slices, 1, width),
-        (slices, height, width),
-    ):
+    for shape in ((1, 1, width), (1, height, 1), (1, height, width), (slices, 1, width), (slices, height, width)):
         if stored.squeeze().shape == tuple(size for size in shape if size > 1):
             return stored.reshape(shape) != 0
     raise ColadaError(f"its `mask` {stored.shape} does not fit k-space of {height}×{width}")
@@ -80,13 +72,9 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
     with h5py.File(path, locking=False) as file:
         kspace = file["kspace"]
         slices, coils, height, width = shape = _kspace_shape(kspace)
-        header = (
-            Header.parse(np.ravel(file["ismrmrd_header"][()])[0]) if "ismrmrd_header" in file else Header()
-        )
+        header = Header.parse(np.ravel(file["ismrmrd_header"][()])[0]) if "ismrmrd_header" in file else Header()
         transposed = height != width and header.encoded == (width, height)
-        image_shape = (
-            header.image_shape(width, height)[::-1] if transposed else header.image_shape(height, width)
-        )
+        image_shape = header.image_shape(width, height)[::-1] if transposed else header.image_shape(height, width)
         key, reference = "reconstruction_rss" if kspace.ndim == 4 else "reconstruction_esc", None
         if key in file:
             count, *image_shape = file[key].shape
@@ -121,9 +109,7 @@ def write_fastmri(scan: Scan, path: Path) -> None:
     with h5py.File(path, "w") as file:
         kspace = file.create_dataset("kspace", scan.shape if coils > 1 else (slices, *size), np.complex64)
         for index in range(slices):
-            kspace[index] = (
-                torch.where(torch.from_numpy(mask), scan.read(index), 0).numpy().reshape(kspace.shape[1:])
-            )
+            kspace[index] = torch.where(torch.from_numpy(mask), scan.read(index), 0).numpy().reshape(kspace.shape[1:])
         file["ismrmrd_header"] = header_xml(scan.slice_shape[1:], scan.image_shape, scan.support, voxel)
         acquisition = f"AX{scan.sequence}" if scan.sequence in SEQUENCES.values() else scan.sequence
         file.attrs.update(acquisition=acquisition, patient_id=scan.patient or "", simulated=scan.simulated)

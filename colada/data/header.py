@@ -49,24 +49,17 @@ class Header:
             return (int(found[0]), int(found[1])) if found and min(found) > 0 else None
 
         if (trajectory := text("encoding/trajectory")) not in ("", "cartesian"):
-            raise ColadaError(
-                f"has a {trajectory} trajectory; only Cartesian k-space is read, so grid it first"
-            )
-        center, last = map(
-            int, numbers("encodingLimits/kspace_encoding_step_1", "center", "maximum") or (0, 0)
-        )
+            raise ColadaError(f"has a {trajectory} trajectory; only Cartesian k-space is read, so grid it first")
+        center, last = map(int, numbers("encodingLimits/kspace_encoding_step_1", "center", "maximum") or (0, 0))
         image, view = size("reconSpace"), numbers("reconSpace/fieldOfView_mm", "x", "y", "z")
-        voxel = (
-            (view[0] / image[0], view[1] / image[1], view[2])
-            if image and view and min(view) > 0
-            else cls.voxel
-        )
-        limits = (center, last) if 0 < center <= last else (None, None)
+        voxel = (view[0] / image[0], view[1] / image[1], view[2]) if image and view and min(view) > 0 else cls.voxel
+        center_line, last_line = (center, last) if 0 < center <= last else (None, None)
         encoded_view = numbers("encodedSpace/fieldOfView_mm", "x", "y")
         return cls(
             size("encodedSpace"),
             image,
-            *limits,
+            center_line,
+            last_line,
             voxel,
             text("measurementInformation/protocolName"),
             tuple(np.divide(encoded_view, voxel[:2])) if encoded_view and voxel is not cls.voxel else None,
@@ -90,14 +83,13 @@ class Header:
         return (min(rows, height), columns) if columns <= width else (min(width, height), width)
 
 # %% ../../nbs/api/data/header.ipynb #d8ee9cbc
-def header_xml(
-    size: tuple[int, int], image: tuple[int, int], support: range, voxel: tuple[float, ...]
-) -> bytes:
+def header_xml(size: tuple[int, int], image: tuple[int, int], support: range, voxel: tuple[float, ...]) -> bytes:
     """A header for k-space of `size`, whose images have the shape `image` and voxels of `voxel` millimetres."""
 
     def space(shape: tuple[int, int]) -> str:
         view = f"<x>{shape[0] * voxel[0]:g}</x><y>{shape[1] * voxel[1]:g}</y><z>{voxel[2]:g}</z>"
-        return f"<matrixSize><x>{shape[0]}</x><y>{shape[1]}</y><z>1</z></matrixSize><fieldOfView_mm>{view}</fieldOfView_mm>"
+        matrix = f"<x>{shape[0]}</x><y>{shape[1]}</y><z>1</z>"
+        return f"<matrixSize>{matrix}</matrixSize><fieldOfView_mm>{view}</fieldOfView_mm>"
 
     limits = f"<minimum>0</minimum><maximum>{len(support) - 1}</maximum><center>{size[1] // 2 - support.start}</center>"
     return (

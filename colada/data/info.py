@@ -25,9 +25,7 @@ CHECK_BYTES = 2**33
 
 def check_samples(scans: list[Scan]) -> list[Scan]:
     """The `scans` whose slices can be read. The others are named in a warning."""
-    raw = {
-        scan for scan in scans if not isinstance(scan.source, Simulated)
-    }  # images were checked whole when opened
+    raw = {scan for scan in scans if not isinstance(scan.source, Simulated)}  # images were checked whole when opened
     stride = sum(8 * math.prod(scan.shape) for scan in raw) // CHECK_BYTES + 1
     passed = itertools.count()
 

@@ -47,7 +47,7 @@ def _samples(record: np.void) -> np.ndarray:
 
 # %% ../../nbs/api/data/ismrmrd_files.ipynb #d26ab8a9
 def whitening(noise: np.ndarray) -> np.ndarray:
-    """The matrix that whitens `noise` (coils, samples). Directions with no noise, such as a dead coil, are left alone."""
+    """The matrix that whitens `noise` (coils, samples). A dead coil, which has none, is left alone."""
     power, directions = np.linalg.eigh(np.atleast_2d(np.cov(noise)))
     alive = power > 1e-6 * power.max()
     gain = np.sqrt(power[alive].mean() / np.where(alive, power, power[alive].mean())) if alive.any() else 1
@@ -67,36 +67,26 @@ class _Records:
         with h5py.File(self.path, locking=False) as file:
             records = file[self.key][self.numbers[index]]
         coils, height, width = self.shape
-        total, count = (
-            np.zeros((2, width, coils, height), np.complex64),
-            np.zeros((2, width, 1, 1), np.float32),
-        )
+        total, count = np.zeros((2, width, coils, height), np.complex64), np.zeros((2, width, 1, 1), np.float32)
         for record, calibration in zip(
             records, flagged(records["head"], ismrmrd.ACQ_IS_PARALLEL_CALIBRATION).astype(int)
         ):
             head, samples = record["head"], _samples(record)
             length, line = samples.shape[1], self.first_line + int(head["idx"]["kspace_encode_step_1"])
             start = 0 if length == height else height // 2 - (int(head["center_sample"]) or length // 2)
-            first, last = (
-                max(int(head["discard_pre"]), -start),
-                min(length - int(head["discard_post"]), height - start),
-            )
+            first, last = max(int(head["discard_pre"]), -start), min(length - int(head["discard_post"]), height - start)
             total[calibration, line, :, start + first : start + last] += samples[:, first:last]
             count[calibration, line] += 1
         imaging, calibration = total / count.clip(min=1)
         both = count.all(0).ravel()
         if np.linalg.norm(imaging[both] - calibration[both]) > 0.5 * np.linalg.norm(imaging[both]):
-            raise ColadaError(
-                "its calibration lines come from a separate scan; only embedded calibration is read"
-            )
+            raise ColadaError("its calibration lines come from a separate scan; only embedded calibration is read")
         kspace = np.where(count[0] > 0, imaging, calibration)
-        return (
-            torch.from_numpy(kspace if self.mix is None else self.mix @ kspace).permute(1, 2, 0).contiguous()
-        )
+        return torch.from_numpy(kspace if self.mix is None else self.mix @ kspace).permute(1, 2, 0).contiguous()
 
 
 def _affine(header: Header, heads: np.ndarray, image_shape: tuple[int, int]) -> np.ndarray:
-    """The geometry of the slices that start with `heads`. ISMRMRD's axes point left and back, NIfTI's right and forward."""
+    """The geometry of the slices that start with `heads`, turned from the scanner's LPS axes to NIfTI's RAS."""
     directions = np.stack([heads[0][name] for name in ("read_dir", "phase_dir", "slice_dir")], 1)
     if abs(np.linalg.det(directions)) < 0.5:
         return header.affine
@@ -121,25 +111,19 @@ def read_ismrmrd(path: Path, options: ReadOptions, group: str = "dataset") -> Sc
         check_size((1, 1, *size))
         if len(data) > MAX_RECORDS:
             raise ColadaError(f"has {len(data):,} records, past the limit of {MAX_RECORDS:,}; split it")
-        heads = np.concatenate(
-            [data[start : start + 1024]["head"].copy() for start in range(0, len(data), 1024)]
-        )
+        heads = np.concatenate([data[start : start + 1024]["head"].copy() for start in range(0, len(data), 1024)])
         numbers = np.flatnonzero(~flagged(heads, *NOT_IMAGING) & (heads["encoding_space_ref"] == 0))
         if not len(numbers):
             raise ColadaError("has no imaging records")
         coils = int(heads["active_channels"][numbers[0]])
-        quiet = np.flatnonzero(
-            flagged(heads, ismrmrd.ACQ_IS_NOISE_MEASUREMENT) & (heads["active_channels"] == coils)
-        )
+        quiet = np.flatnonzero(flagged(heads, ismrmrd.ACQ_IS_NOISE_MEASUREMENT) & (heads["active_channels"] == coils))
         noise = [_samples(record) for record in data[quiet]] if options.prewhiten and len(quiet) else []
 
     heads, counters = heads[numbers], heads["idx"][numbers]
     if len(np.unique(counters["kspace_encode_step_2"])) > 1:
         raise ColadaError("is a 3D acquisition; transform its readout axis, and save the 2D slices as .npy")
     if flagged(heads, ismrmrd.ACQ_IS_REVERSE).any():
-        raise ColadaError(
-            "has reversed lines, as EPI does; correct and grid them first, and save k-space as .npy"
-        )
+        raise ColadaError("has reversed lines, as EPI does; correct and grid them first, and save k-space as .npy")
     depth = (heads["position"] * heads["slice_dir"]).sum(1).round(2)
     keys = [counters[name] for name in ("set", "phase", "contrast", "repetition")]
     _, firsts, slice_of = np.unique(

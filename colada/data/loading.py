@@ -16,10 +16,10 @@ from typing import Any
 
 import h5py
 import numpy as np
-from .array_files import read_cfl, read_mat, read_npy, read_npz
-from .arrays import AXES, array_scan
 from torch import Tensor
 
+from .array_files import read_cfl, read_mat, read_npy, read_npz
+from .arrays import AXES, array_scan
 from .fastmri_files import read_fastmri
 from .magnitude import Simulated
 from .nifti import read_nifti
@@ -38,9 +38,7 @@ def read_hdf5(path: Path, options: ReadOptions) -> Scan:
     if "kspace" in names:
         return read_fastmri(path, options)
     if len(groups) != 1:
-        raise ColadaError(
-            f"holds {', '.join(names) or 'nothing'}, but neither a `kspace` nor one ISMRMRD dataset"
-        )
+        raise ColadaError(f"holds {', '.join(names) or 'nothing'}, but neither a `kspace` nor one ISMRMRD dataset")
     from colada.data.ismrmrd_files import read_ismrmrd  # slow to import, as is pydicom
 
     return read_ismrmrd(path, options, groups[0])
@@ -50,9 +48,7 @@ def _read_dicom(path: Path, options: ReadOptions) -> Scan:
     from colada.data.dicom import is_dicom, read_dicom
 
     if path.suffix.lower() != ".dcm" and not is_dicom(path):
-        raise ColadaError(
-            f"is in no known format; these are read: {', '.join(READERS)}, DICOM, and .txt lists"
-        )
+        raise ColadaError(f"is in no known format; these are read: {', '.join(READERS)}, DICOM, and .txt lists")
     return read_dicom(path, options)
 
 
@@ -85,9 +81,7 @@ class Entry:
                 raise ColadaError("no such file or folder")
             scan = (_reader(self.path.name) or _read_dicom)(self.path.absolute(), options)
             folder = self.path.parent.relative_to(self.root)
-            name = (
-                folder.parent / scan.name if scan.format == "DICOM" else folder / self.path.name
-            ).as_posix()
+            name = (folder.parent / scan.name if scan.format == "DICOM" else folder / self.path.name).as_posix()
             scan = replace(scan, name=name, path=self.path.absolute())
             return scan.select(self.slices) if self.slices else scan
 
@@ -96,9 +90,7 @@ def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
     seen = {skip.resolve()} - {root.resolve()} if skip else set()
     for name, folders, names in os.walk(root, followlinks=True):
         folder = Path(name)
-        folders[:] = (
-            [] if folder.resolve() in seen else sorted(each for each in folders if not each.startswith("."))
-        )
+        folders[:] = [] if folder.resolve() in seen else sorted(each for each in folders if not each.startswith("."))
         if folder.resolve() not in seen:
             seen.add(folder.resolve())
             visible = sorted(each for each in names if not each.startswith("."))
@@ -111,16 +103,10 @@ def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
 
 def _listed(path: Path) -> list[Entry]:
     with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
-        rows = [
-            row
-            for row in csv.reader(file, "excel-tab")
-            if "".join(row).strip() and not row[0].startswith("#")
-        ]
+        rows = [row for row in csv.reader(file, "excel-tab") if "".join(row).strip() and not row[0].startswith("#")]
         paths = [Path(os.path.normpath(path.absolute().parent / row[0].strip())) for row in rows]
-        root = Path(os.path.commonpath([each.parent for each in paths] or ["."]))
-        return [
-            Entry(each, root, tuple(map(int, " ".join(row[1:]).split()))) for each, row in zip(paths, rows)
-        ]
+        root = Path(os.path.commonpath([each.parent for each in paths] or [path]))
+        return [Entry(each, root, tuple(map(int, " ".join(row[1:]).split()))) for each, row in zip(paths, rows)]
 
 
 def find(data: PathLike, skip: PathLike | None = None) -> list[Entry]:
@@ -133,9 +119,7 @@ def find(data: PathLike, skip: PathLike | None = None) -> list[Entry]:
     if path.is_dir():
         entries = [Entry(each, path) for each in _walk(path, Path(skip) if skip else None)]
     else:
-        entries = (
-            _listed(path) if path.suffix.lower() == ".txt" and path.exists() else [Entry(path, path.parent)]
-        )
+        entries = _listed(path) if path.suffix.lower() == ".txt" and path.exists() else [Entry(path, path.parent)]
     if not entries:
         raise ColadaError(f"{path}: holds no scans; these are read: {', '.join(READERS)} and DICOM")
     return entries
@@ -170,18 +154,14 @@ def _open(item: Entry | Scan | np.ndarray | Tensor, options: ReadOptions) -> Sca
     scan = item.open(options) if isinstance(item, Entry) else item
     if isinstance(scan.source, Simulated) and options.coils > 1:
         scan = replace(
-            scan,
-            source=replace(scan.source, coils=options.coils),
-            slice_shape=(options.coils, *scan.slice_shape[1:]),
+            scan, source=replace(scan.source, coils=options.coils), slice_shape=(options.coils, *scan.slice_shape[1:])
         )
     return compress_coils(scan, options.virtual_coils) if options.virtual_coils else scan
 
 
 def load_all(data: Data, skip: PathLike | None = None, **options: Any) -> list[Scan]:
     """Every scan in `data`. A file that cannot be used is named in a warning. For `options`, see `ReadOptions`."""
-    return each(
-        partial(_open, options=ReadOptions(**options)), progress(_items(data, skip), "opening", leave=False)
-    )
+    return each(partial(_open, options=ReadOptions(**options)), progress(_items(data, skip), "opening", leave=False))
 
 
 def load(data: Item, **options: Any) -> Scan:

@@ -13,10 +13,10 @@ from typing import Any
 
 import nibabel
 import numpy as np
+
 from .magnitude import magnitude_scan, sequence_in
 from .scan import Scan
 from .sources import ReadOptions, cached_volume, check_size
-
 from ..errors import ColadaError
 
 # %% ../../nbs/api/data/nifti.ipynb #23faee9c
@@ -28,15 +28,11 @@ def _images(path: Path) -> np.ndarray:
 def read_nifti(path: Path, options: ReadOptions) -> Scan:
     """A scan simulated from a 2D or 3D magnitude image."""
     image: Any = nibabel.load(path)
-    height, width, slices, *others = (*image.shape, 1)
+    height, width, slices, *others = list(image.shape) + [1]
     if np.prod(others) > 1:
-        raise ColadaError(
-            f"has shape {image.shape}, which is a series of volumes; save the one you want as 3D"
-        )
+        raise ColadaError(f"has shape {image.shape}, which is a series of volumes; save the one you want as 3D")
     if image.get_data_dtype().kind not in "uif":
-        raise ColadaError(
-            f"holds {image.get_data_dtype()} values; save a magnitude image, or k-space as .npy"
-        )
+        raise ColadaError(f"holds {image.get_data_dtype()} values; save a magnitude image, or k-space as .npy")
     check_size((slices, 1, height, width), read_whole=True)
     subject = re.search(r"(?:^|_)(sub-[a-zA-Z0-9]+)", path.name)
     return magnitude_scan(

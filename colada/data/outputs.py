@@ -80,9 +80,7 @@ def simulate(
     def write(scan: Scan) -> Path:
         if not scan.simulated:
             raise ColadaError(f"{scan.name}: holds measured k-space already; use it as it is")
-        measured = (
-            scan if acceleration is None else scan.undersample(acceleration, mask, seed, center_fraction)
-        )
+        measured = scan if acceleration is None else scan.undersample(acceleration, mask, seed, center_fraction)
         with atomic(paths[scan], overwrite) as partial:
             write_fastmri(measured, partial)
         return paths[scan]

@@ -40,9 +40,7 @@ def divide(scans: Sequence[Scan], val_fraction: float, seed: int = 0) -> tuple[l
     patients = list(by_patient.values())
     count = min(max(round(val_fraction * len(patients)), 1), len(patients) - 1)
     held = {
-        scan
-        for number in np.random.default_rng(seed).permutation(len(patients))[:count]
-        for scan in patients[number]
+        scan for number in np.random.default_rng(seed).permutation(len(patients))[:count] for scan in patients[number]
     }
     return [scan for scan in scans if scan not in held], [scan for scan in scans if scan in held]
 
@@ -53,16 +51,14 @@ def check_apart(training: Sequence[Scan], validation: Sequence[Scan]) -> None:
     for scan in validation:
         if twin := known.get(patient_of(scan)):
             raise ColadaError(
-                f"{scan.name}: this validation scan's patient is also in the training set, in {twin.name}; use `colada split`"
+                f"{scan.name}: its patient is also in the training set, in {twin.name}; divide them with `colada split`"
             )
 
 # %% ../../nbs/api/data/patients.ipynb #01112673
 def _draw_slices(scans: list[Scan], count: int, rng: np.random.Generator) -> list[Scan]:
     total = sum(map(len, scans))
     if not 0 < count <= total:
-        raise ColadaError(
-            f"{count} slices cannot be drawn from a set of {total}; change --slices or --val-fraction"
-        )
+        raise ColadaError(f"{count} slices cannot be drawn from a set of {total}; change --slices or --val-fraction")
     chosen = np.split(rng.permutation(total) < count, np.cumsum([len(scan) for scan in scans])[:-1])
     return [scan.select(np.flatnonzero(flags)) for scan, flags in zip(scans, chosen) if flags.any()]
 

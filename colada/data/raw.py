@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .scan import Scan
@@ -21,7 +20,7 @@ from ..errors import ColadaError
 # %% ../../nbs/api/data/raw.ipynb #218d221c
 def simplest_mask(nonzero: np.ndarray) -> np.ndarray:
     """The mask behind `nonzero` (readout, phase): (1, phase) or (readout, 1) for lines, else the points."""
-    rows, columns = nonzero.any(1), nonzero.any(0)
+    rows, columns = np.asarray(nonzero.any(1)), np.asarray(nonzero.any(0))
     if not rows.any():
         return np.zeros_like(columns)[None]
     gaps = [not np.trim_zeros(axis).all() for axis in (rows, columns)]
@@ -86,12 +85,7 @@ def raw_scan(
         check_centered(np.where(mask[slices // 2 % len(mask)], seen, 0))
     height, width = image_shape or size
     if mask.shape[2] == 1 or (transposed and mask.all()):
-        source, size, (height, width), transposed = (
-            partial(_transposed, source),
-            size[::-1],
-            (width, height),
-            True,
-        )
+        source, size, (height, width), transposed = partial(_transposed, source), size[::-1], (width, height), True
         mask = np.ones((1, 1, size[1]), bool) if mask.all() else mask.mT
     else:
         transposed = False

@@ -108,6 +108,10 @@ class Scan:
         image = center_crop(image, self.image_shape).float().cpu()
         return np.ascontiguousarray(image.T if self.transposed else image)
 
+    def upright(self, image: np.ndarray) -> np.ndarray:
+        """An output slice, turned for display. A NIfTI's first axis runs across the picture."""
+        return np.rot90(image) if self.format == "NIfTI" else image
+
     def reference(self) -> np.ndarray:
         """The fully sampled images (slices, H, W)."""
         if self.stored_reference is not None:
@@ -130,15 +134,17 @@ class Scan:
         """This scan as an accelerated acquisition would have measured it, with one mask for all slices."""
         with reading(self.name):
             if not self.fully_sampled:
-                raise ColadaError(
-                    f"is already undersampled ({self.acceleration:.1f}X); leave out the acceleration"
-                )
+                raise ColadaError(f"is already undersampled ({self.acceleration:.1f}X); leave out the acceleration")
             sampling = Sampling(
                 self.slice_shape[1:], acceleration, center_fraction, seed, stem(self.name), self.support
             )
         center = None if mask.startswith("fastmri") else sampling.budget(len(self.support))[1]
         kept = draw_mask(mask, sampling) & ~self.padding
         return replace(self, kept=kept, stated_center_lines=center if len(kept) == 1 else None)
+
+    def as_acquired(self) -> "Scan":
+        """This undersampled scan as a scanner would have stored it: no other samples, and no reference."""
+        return self if self.kept is None else replace(self, acquired=self.kept[None], kept=None, stored_reference=None)
 
     def select(self, slices: Iterable[int]) -> "Scan":
         """A scan of some of these slices."""
@@ -166,7 +172,5 @@ class Scan:
         return "Scan({})".format(", ".join(f"{key}: {value}" for key, value in self.describe().items()))
 
     def _repr_html_(self) -> str:
-        rows = (
-            f"<tr><th>{key}</th><td>{escape(str(value))}</td></tr>" for key, value in self.describe().items()
-        )
+        rows = (f"<tr><th>{key}</th><td>{escape(str(value))}</td></tr>" for key, value in self.describe().items())
         return f"<table>{''.join(rows)}</table>"

@@ -72,9 +72,7 @@ def _key(read: Callable[..., np.ndarray], path: Path, *details: Any) -> tuple[An
     return read, path, details, status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
-@cached(
-    LRUCache(CACHE_BYTES, getsizeof=lambda volume: min(volume.nbytes, CACHE_BYTES)), key=_key, lock=Lock()
-)
+@cached(LRUCache(CACHE_BYTES, getsizeof=lambda volume: min(volume.nbytes, CACHE_BYTES)), key=_key, lock=Lock())
 def cached_volume(read: Callable[..., np.ndarray], path: Path, *details: Any) -> np.ndarray:
     """`read(path, *details)`, remembered until the file changes."""
     return read(path, *details)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from .unet import LeanUNet, Memory, convolution
 from torch import Tensor, nn
 
 from ..errors import lookup
+from .unet import LeanUNet, Memory, convolution
 
 # %% ../../nbs/api/models/backbones.ipynb #7653dade
 class FastMRIUNet(nn.Module):
@@ -61,11 +61,7 @@ class Forgetful(nn.Module):
 def build_backbone(name: str, inputs: int, outputs: int, widths: Sequence[int], steps: int = 1) -> nn.Module:
     """The backbone `name`, to be called as `network(image, memory, step)` for `steps` steps."""
     build = lookup(BACKBONES, name, "backbone")
-    return (
-        LeanUNet(inputs, outputs, widths, steps)
-        if build is LeanUNet
-        else Forgetful(build(inputs, outputs, widths))
-    )
+    return LeanUNet(inputs, outputs, widths, steps) if build is LeanUNet else Forgetful(build(inputs, outputs, widths))
 
 # %% ../../nbs/api/models/backbones.ipynb #6a382299
 def to_channels(*images: Tensor) -> Tensor:

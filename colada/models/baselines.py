@@ -7,14 +7,14 @@ __all__ = ['UNet', 'D5C5', 'VarNet']
 
 # %% ../../nbs/api/models/baselines.ipynb #c2923e2a
 import torch
-from .cascade import Cascade
-from .encoder import standardize
-from .reconstructor import Reconstructor
 from torch import Tensor
 
 from ..errors import ColadaError
 from ..hardware import fast_precision
 from .backbones import FastMRIUNet
+from .cascade import Cascade
+from .encoder import standardize
+from .reconstructor import Reconstructor
 from ..physics.fourier import to_kspace
 from ..physics.measurement import Measurement
 
@@ -61,8 +61,6 @@ class VarNet(Reconstructor):
             raise ColadaError("VarNet takes line masks only; choose another mask or model")
         mask = torch.fft.fftshift(measurement.mask, -1)
         kspace = torch.view_as_real(to_kspace(measurement.coil_images) * mask)
-        dead = (
-            (kspace == 0).flatten(2).all(2)[..., None, None, None]
-        )  # VarNet would divide by their zero spread
+        dead = (kspace == 0).flatten(2).all(2)[..., None, None, None]  # VarNet would divide by their zero spread
         with fast_precision(kspace.device):
             return self.network(kspace + 1e-9 * (dead & mask[..., None]), mask[..., None])[:, None]

@@ -16,6 +16,7 @@ from .backbones import build_backbone, to_channels, to_complex
 from .consistency import DataConsistency, consistent_coil_images
 from .correction import KSpaceCorrection
 from .reconstructor import Reconstructor
+from .unet import Memory
 from ..physics.coils import estimate_sensitivities, refine_sensitivities
 from ..physics.measurement import Measurement
 
@@ -35,12 +36,7 @@ class Cascade(Reconstructor):
         refine_at: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.encoder, self.correction, self.feedback, self.refine_at = (
-            encoder,
-            correction,
-            feedback,
-            refine_at,
-        )
+        self.encoder, self.correction, self.feedback, self.refine_at = encoder, correction, feedback, refine_at
         count, uses = (1, steps) if shared else (steps, 1)
         self.networks = nn.ModuleList(
             build_backbone(backbone, 4 if feedback else 2, 2, widths, uses) for _ in range(count)
@@ -52,8 +48,12 @@ class Cascade(Reconstructor):
         return estimate_sensitivities(measurement)
 
     def predict(self, measurement: Measurement) -> Tensor:
-        sensitivities = self.sensitivities(measurement)
-        features, memory = self.encoder(measurement, sensitivities) if self.encoder else (None, None)
+        proposal, _, sensitivities = self.unroll(measurement, self.sensitivities(measurement))
+        return consistent_coil_images(proposal, measurement, sensitivities)
+
+    def unroll(self, measurement: Measurement, sensitivities: Tensor) -> tuple[Tensor, Memory, Tensor]:
+        """The last network's proposal (batch, 1, rows, phase) and memory, and the coil maps as they then are."""
+        features, memory = self.encoder(measurement, sensitivities) if self.encoder else (None, [])
         if self.correction:
             image, change = self.correction(features, measurement, sensitivities)
         else:
@@ -63,9 +63,7 @@ class Cascade(Reconstructor):
         with fast_precision(image.device):
             for step in range(len(self.consistency) + 1):
                 use, which = divmod(step, len(self.networks))
-                inputs = (
-                    to_channels(image, 4 * change) if self.feedback else to_channels(image)
-                )  # changes are small
+                inputs = to_channels(image, 4 * change) if self.feedback else to_channels(image)  # changes are small
                 update, memory = self.networks[which](inputs, memory, use)
                 proposal = image + to_complex(update)
                 if step in self.refine_at:
@@ -77,4 +75,4 @@ class Cascade(Reconstructor):
                 if step < len(self.consistency):
                     image = self.consistency[step](proposal, measurement, sensitivities)
                     change = image - proposal
-        return consistent_coil_images(proposal, measurement, sensitivities)
+        return proposal, memory, sensitivities

@@ -14,9 +14,7 @@ from ..physics.measurement import Measurement
 # %% ../../nbs/api/models/consistency.ipynb #b772ad21
 def consistent_coil_images(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Hard consistency: the coil images of `image` (batch, 1, rows, phase), with every measured sample put back."""
-    return measurement.ifft(
-        torch.where(measurement.mask, measurement.kspace, measurement.fft(sensitivities * image))
-    )
+    return measurement.ifft(torch.where(measurement.mask, measurement.kspace, measurement.fft(sensitivities * image)))
 
 # %% ../../nbs/api/models/consistency.ipynb #d51db6cd
 def mismatch(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:

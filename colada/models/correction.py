@@ -20,10 +20,8 @@ class KSpaceCorrection(nn.Module):
         super().__init__()
         self.gain = nn.Parameter(torch.tensor(float(gain)))
 
-    def forward(
-        self, features: Tensor, measurement: Measurement, sensitivities: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, measurement: Measurement, sensitivities: Tensor) -> tuple[Tensor, Tensor]:
         """The cascade's first image (batch, 1, rows, phase), and the change that the measurement made to it."""
-        guess = self.gain * features.cfloat()
+        guess = self.gain * features.to(torch.complex64)
         change = mismatch(guess, measurement, sensitivities)
         return guess + change, change

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ..hardware import fast_precision
-from .backbones import build_backbone, to_channels, to_complex
+from .backbones import build_backbone
+from .cascade import Cascade
 from .unet import Memory
 from ..physics.measurement import Measurement
 
@@ -42,13 +43,10 @@ class MagnitudeEncoder(nn.Module):
 class ComplexEncoder(nn.Module):
     """A residual U-Net on the coil-combined image."""
 
-    def __init__(self, backbone: str, widths: Sequence[int]) -> None:
+    def __init__(self, backbone: str, widths: Sequence[int], steps: int = 3) -> None:
         super().__init__()
-        self.network = build_backbone(backbone, 4, 2, widths)
+        self.cascade = Cascade(backbone, widths, steps)
 
     def forward(self, measurement: Measurement, sensitivities: Tensor) -> tuple[Tensor, Memory]:
         """A complex feature image (batch, 1, rows, phase), and the network's memory."""
-        image = measurement.combined(sensitivities)
-        with fast_precision(image.device):
-            update, memory = self.network(to_channels(image, torch.zeros_like(image)))
-        return image + to_complex(update), memory
+        return self.cascade.unroll(measurement, sensitivities)[:2]

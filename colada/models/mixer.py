@@ -6,7 +6,6 @@
 __all__ = ['MixerBlock', 'MixerHead']
 
 # %% ../../nbs/api/models/mixer.ipynb #770cb226
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -32,13 +31,7 @@ class MixerHead(nn.Module):
     """The paper's g: a feature image (batch, channels, H, W) of any size to an embedding (batch, size)."""
 
     def __init__(
-        self,
-        channels: int = 1,
-        grid: int = 64,
-        patch: int = 8,
-        width: int = 64,
-        depth: int = 2,
-        size: int = 128,
+        self, channels: int = 1, grid: int = 64, patch: int = 8, width: int = 64, depth: int = 2, size: int = 128
     ) -> None:
         super().__init__()
         self.grid = grid

@@ -56,9 +56,7 @@ class LeanUNet(nn.Module):
         if height % multiple or width % multiple:
             image = F.pad(image, (0, -width % multiple, 0, -height % multiple))
         folded = F.pixel_unshuffle(image, 2).contiguous(memory_format=torch.channels_last)
-        features = F.conv2d(
-            folded, self.stem.weight, self.stem.get_parameter("bias") + self.step_bias[step], padding=1
-        )
+        features = F.conv2d(folded, self.stem.weight, self.stem.get_parameter("bias") + self.step_bias[step], padding=1)
 
         levels = []
         for level, encode in enumerate(self.encode):

@@ -20,17 +20,13 @@ def center_window(measurement: Measurement, widest: int = 24) -> Tensor:
     power = energy(measurement.kspace).sum(1, keepdim=True).sum_to_size(measurement.mask.shape)
     peak = power.flatten(1).argmax(1).view(-1, 1, 1, 1)
     height, width = power.shape[-2:]
-    rows = (
-        torch.arange(height, device=peak.device)[:, None] - peak // width + height // 2
-    ) % height - height // 2
+    rows = (torch.arange(height, device=peak.device)[:, None] - peak // width + height // 2) % height - height // 2
     columns = (torch.arange(width, device=peak.device) - peak % width + width // 2) % width - width // 2
     window = measurement.mask.float()
     for along, across in ((columns, rows), (rows, columns)):
         gap = ~measurement.mask & (across == 0)
         after = torch.where(gap & (along > 0), along, widest).amin((-2, -1), keepdim=True).clamp(max=widest)
-        before = (
-            torch.where(gap & (along < 0), along, -widest).amax((-2, -1), keepdim=True).clamp(min=-widest)
-        )
+        before = torch.where(gap & (along < 0), along, -widest).amax((-2, -1), keepdim=True).clamp(min=-widest)
         window = window * torch.sin(math.pi * ((along - before) / (after - before)).clamp(0, 1)).clamp(min=0)
     return window
 

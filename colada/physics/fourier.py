@@ -17,9 +17,7 @@ def to_kspace(image: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
 
 def to_image(kspace: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
     """The inverse of `to_kspace`."""
-    return torch.fft.fftshift(
-        torch.fft.ifftn(torch.fft.ifftshift(kspace, dims), dim=dims, norm="ortho"), dims
-    )
+    return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(kspace, dims), dim=dims, norm="ortho"), dims)
 
 # %% ../../nbs/api/physics/fourier.ipynb #3a07ca7b
 def energy(values: Tensor) -> Tensor:

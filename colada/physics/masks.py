@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+
 from ..errors import ColadaError, lookup
 
 # %% ../../nbs/api/physics/masks.ipynb #ce8f913d
@@ -32,9 +33,7 @@ class Sampling:
     def __post_init__(self) -> None:
         lines, rate, fraction = len(self.lines), self.acceleration, self.center_fraction
         if not 1 <= rate <= lines:
-            raise ColadaError(
-                f"acceleration {rate:g} is impossible with {lines} lines; choose from 1 to {lines}"
-            )
+            raise ColadaError(f"acceleration {rate:g} is impossible with {lines} lines; choose from 1 to {lines}")
         if fraction is not None and not 0 <= fraction * rate <= 1 + 1e-9:
             raise ColadaError(
                 f"center fraction {fraction:g} does not fit acceleration {rate:g}; choose from 0 to {1 / rate:.4g}"
@@ -96,14 +95,10 @@ def fastmri_lines(class_name: str, sampling: Sampling) -> np.ndarray:
     fraction = CENTER_SHARE / rate if sampling.center_fraction is None else sampling.center_fraction
     mask = np.zeros(width, bool)
     if round(width * fraction) * rate >= width:  # the centre alone, where fastmri divides by zero
-        mask[:] = subsample.MaskFunc([fraction], [rate]).calculate_center_mask(
-            (width, 2), round(width * fraction)
-        )
+        mask[:] = subsample.MaskFunc([fraction], [rate]).calculate_center_mask((width, 2), round(width * fraction))
     else:
         seed = (*map(ord, f"{sampling.name}.h5"), *[sampling.seed][: sampling.seed])
-        mask[:] = (
-            getattr(subsample, class_name)([fraction], [rate])((1, width, 2), seed=seed)[0].numpy().ravel()
-        )
+        mask[:] = getattr(subsample, class_name)([fraction], [rate])((1, width, 2), seed=seed)[0].numpy().ravel()
     return mask & np.isin(np.arange(width), sampling.lines)
 
 # %% ../../nbs/api/physics/masks.ipynb #ac81efb7
@@ -127,9 +122,9 @@ def poisson_points(sampling: Sampling) -> np.ndarray:
     inside, disc = clearance[reach:-reach, reach:-reach], radius((2 * reach, 2 * reach)) * reach
     order: list[int] = []
     gap = reach / spacing.max()
-    while len(order) < distance.size and np.isin(
-        np.array(order) % distance.shape[1], sampling.lines
-    ).sum() < (distance.shape[0] * len(sampling.lines) / sampling.acceleration):
+    while len(order) < distance.size and np.isin(np.array(order) % distance.shape[1], sampling.lines).sum() < (
+        distance.shape[0] * len(sampling.lines) / sampling.acceleration
+    ):
         for dart in darts[(inside >= gap * spacing).ravel()[darts]].tolist():
             y, x = divmod(dart, distance.shape[1])
             if inside[y, x] >= gap * spacing[y, x]:

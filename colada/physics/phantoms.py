@@ -6,10 +6,14 @@
 __all__ = ['TISSUES', 'CONTRASTS', 'tissue_map', 'head_phantom', 'sample_slice']
 
 # %% ../../nbs/api/physics/phantoms.ipynb #79562613
+import gzip
+from pathlib import Path
+
+import matplotlib
 import numpy as np
-from ..errors import lookup
-from matplotlib import cbook
 from scipy import ndimage
+
+from ..errors import lookup
 
 # %% ../../nbs/api/physics/phantoms.ipynb #cda6c887
 TISSUES = ("air", "scalp", "skull", "fluid", "grey matter", "white matter", "lesion")
@@ -32,9 +36,7 @@ def tissue_map(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     radius = np.hypot(y / rng.uniform(0.76, 0.9), x / rng.uniform(0.6, 0.74)) + 0.012 * noise(6)
     folds = np.abs(noise(18)) + 2.2 * np.clip(0.72 - radius, 0, None)
     folds = np.minimum(folds, 14 * np.abs(x) + 3 * np.clip(0.4 - np.abs(y), 0, None))
-    ventricles = np.hypot(
-        (np.abs(x) - 0.07 - 0.9 * y**2) / rng.uniform(0.03, 0.07), y / rng.uniform(0.15, 0.3)
-    )
+    ventricles = np.hypot((np.abs(x) - 0.07 - 0.9 * y**2) / rng.uniform(0.03, 0.07), y / rng.uniform(0.15, 0.3))
     lesions = (noise(12) > 1.7) & (radius < 0.65)
     layers = [radius > 1, radius > 0.94, radius > 0.88, (radius > 0.86) | (folds < 0.1) | (ventricles < 1)]
     return np.select([*layers, lesions, (folds < 0.5) | (radius > 0.82)], [0, 1, 2, 3, 6, 4], default=5)
@@ -51,6 +53,6 @@ def head_phantom(seed: int, shape: tuple[int, int] = (128, 128), sequence: str =
 # %% ../../nbs/api/physics/phantoms.ipynb #d7c0e454
 def sample_slice() -> np.ndarray:
     """matplotlib's real brain slice: (256, 256) float32, with maximum 1."""
-    with cbook.get_sample_data("s1045.ima.gz") as file:
-        image = np.frombuffer(file.read(), ">u2").reshape(256, 256)
+    packed = Path(matplotlib.get_data_path(), "sample_data", "s1045.ima.gz").read_bytes()
+    image = np.frombuffer(gzip.decompress(packed), ">u2").reshape(256, 256)
     return (image / image.max()).astype(np.float32)

@@ -33,11 +33,7 @@ class Scanner:
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Scanner":
         """A scanner from a range that is wide enough to hold real ones."""
-        roughness = rng.uniform(0, rng.choice([0.4, 1.4], p=[0.2, 0.8])) * rng.uniform(0.6, 1.3, 3) ** (
-            0,
-            1,
-            1,
-        )
+        roughness = rng.uniform(0, rng.choice([0.4, 1.4], p=[0.2, 0.8])) * rng.uniform(0.6, 1.3, 3) ** (0, 1, 1)
         return cls(
             phase_weights=tuple(roughness * cls.phase_weights),
             phase_ramp=complex(*rng.laplace(0, 1.2, 2)),
@@ -85,11 +81,7 @@ STANDARD = Scanner()
 
 
 def simulate_coils(
-    image: Tensor,
-    coils: int,
-    rng: np.random.Generator,
-    scanner: Scanner = STANDARD,
-    position: Tensor | None = None,
+    image: Tensor, coils: int, rng: np.random.Generator, scanner: Scanner = STANDARD, position: Tensor | None = None
 ) -> Tensor:
     """Noisy complex coil images (coils, H, W) of a magnitude `image` whose volume has maximum 1."""
     position = positions(image.shape) if position is None else position

@@ -34,9 +34,7 @@ def thin(mask: np.ndarray, factor: float, rng: np.random.Generator) -> np.ndarra
 # %% ../../nbs/api/physics/subsets.ipynb #21601fe7
 def hold_back(mask: np.ndarray, rng: np.random.Generator, share: float = 0.1) -> np.ndarray:
     """A `share` of the measured samples, evenly drawn from outside the innermost third."""
-    outer = np.where(mask, radius(mask.shape), np.inf).argsort(axis=None, kind="stable")[
-        mask.sum() // 3 : mask.sum()
-    ]
+    outer = np.where(mask, radius(mask.shape), np.inf).argsort(axis=None, kind="stable")[mask.sum() // 3 : mask.sum()]
     held = np.zeros(mask.size, bool)
     held[rng.choice(outer, max(round(share * mask.sum()), 1), replace=False)] = True
     return held.reshape(mask.shape)

@@ -31,9 +31,7 @@ def launch(devices: int | None = None, nodes: int | None = None) -> Fabric:
     kind = default_device().type
     available = torch.cuda.device_count() if kind == "cuda" else os.cpu_count() or 1
     if nodes < 1 or not 1 <= devices <= available:
-        raise ColadaError(
-            f"cannot train on {devices} devices and {nodes} nodes; this machine has {available} ({kind})"
-        )
+        raise ColadaError(f"cannot train on {devices} devices and {nodes} nodes; this machine has {available} ({kind})")
     if devices * nodes == 1:
         return Fabric(accelerator=kind, devices=1, plugins=LightningEnvironment())
     if "ipykernel" in sys.modules:

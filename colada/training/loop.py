@@ -100,9 +100,7 @@ def load_checkpoint(run: Run, model: Model) -> tuple[Position, dict[str, Tensor]
         return Position(), {}
     tensors, about = load_tensors(run.checkpoint)
     moments = {
-        key.removeprefix("optimizer."): tensors.pop(key)
-        for key in list(tensors)
-        if key.startswith("optimizer.")
+        key.removeprefix("optimizer."): tensors.pop(key) for key in list(tensors) if key.startswith("optimizer.")
     }
     model.load_state_dict(tensors)
     return Position(**about["position"]), moments
@@ -119,12 +117,7 @@ def _load(stage: Stage, start: int, fabric: Fabric) -> Iterator[tuple[Batch, flo
     steps = range(start, stage.steps + 1)
     asked = time.perf_counter()
     for batch in DataLoader(
-        stage.batches,
-        None,
-        sampler=steps,
-        num_workers=workers,
-        pin_memory=on_gpu,
-        generator=torch.Generator(),
+        stage.batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu, generator=torch.Generator()
     ):
         yield fabric.to_device(batch), time.perf_counter() - asked
         asked = time.perf_counter()
@@ -155,9 +148,7 @@ def fit(
     bar = progress(range(stage.steps), f"{model.name}, stage {stage.number}", initial=start, **style)
     with bar, closing(SummaryWriter(str(run.folder / "tensorboard"), write_to_disk=leader)) as board:
         for step, (batch, wait) in enumerate(_load(stage, start, fabric), start):
-            torch.manual_seed(
-                hash((model.recipe.seed, stage.number, step, fabric.global_rank))
-            )  # for dropout
+            torch.manual_seed(hash((model.recipe.seed, stage.number, step, fabric.global_rank)))  # for dropout
             model.zero_grad()
             terms = objective(batch)
             fabric.backward(terms["loss"])

@@ -41,12 +41,9 @@ def build_network(recipe: Recipe) -> Reconstructor:
         return {"unet": UNet, "d5c5": D5C5, "varnet": VarNet, "zero-filled": ZeroFilled}[recipe.network]()
     encoder, correction = None, None
     if recipe.has_encoder:
-        encoder = {"complex": ComplexEncoder, "magnitude": MagnitudeEncoder}[recipe.encoder](
-            recipe.backbone, recipe.widths
-        )
-        correction = (
-            KSpaceCorrection(1 if recipe.encoder == "complex" else 0.1) if recipe.correction else None
-        )
+        shape, predicts = (recipe.backbone, recipe.widths), recipe.encoder == "complex"
+        encoder = ComplexEncoder(*shape, recipe.encoder_steps) if predicts else MagnitudeEncoder(*shape)
+        correction = KSpaceCorrection(1 if predicts else 0.1) if recipe.correction else None
     return Cascade(
         recipe.backbone,
         recipe.widths,
@@ -69,9 +66,7 @@ class Model(nn.Module):
             torch.default_generator.manual_seed(recipe.seed)
             self.network = build_network(recipe)
             self.head = MixerHead(2 if recipe.encoder == "complex" else 1) if recipe.has_encoder else None
-        self.register_buffer(
-            "anchor", torch.empty(0), persistent=False
-        )  # says where a model with no weights is
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # says where a model with no weights is
         for weights in self.parameters():
             if weights.ndim == 4:
                 weights.data = weights.data.contiguous(memory_format=torch.channels_last)
@@ -100,9 +95,7 @@ class Model(nn.Module):
     @torch.inference_mode()
     def reconstruct(self, scan: Scan) -> np.ndarray:
         """Float32 images (slices, H, W) from the samples that `scan` has, on its scale."""
-        return np.stack(
-            [scan.to_output(image) for batch in self._measurements(scan) for image in self(batch)]
-        )
+        return np.stack([scan.to_output(image) for batch in self._measurements(scan) for image in self(batch)])
 
     def encode(self, measurement: Measurement) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
         """Stage 1's path for a normalized measurement: embeddings, features, sensitivities and the encoder's memory."""
@@ -123,10 +116,7 @@ class Model(nn.Module):
         about = {"recipe": self.recipe.model_dump(), "record": self.record}
         save_tensors(
             path,
-            {
-                key: each.to(dtype) if each.is_floating_point() else each
-                for key, each in self.state_dict().items()
-            },
+            {key: each.to(dtype) if each.is_floating_point() else each for key, each in self.state_dict().items()},
             about,
         )
 
@@ -164,8 +154,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 SHIPPED = {
-    name: Path(colada.__file__).with_name("weights") / f"{name}.safetensors"
-    for name in ("colada", "unet", "d5c5")
+    name: Path(colada.__file__).with_name("weights") / f"{name}.safetensors" for name in ("colada", "unet", "d5c5")
 }
 ModelLike = Model | PathLike
 
@@ -191,9 +180,7 @@ def load_model(model: ModelLike = "colada", device: torch.device | str | None = 
             raise ColadaError("is not a .safetensors file; pickled checkpoints are never opened")
         tensors, about = load_tensors(path)
         loaded = Model(
-            Recipe(**about["recipe"]),
-            path.parent.name if path.name == WEIGHTS else path.stem,
-            about["record"],
+            Recipe(**about["recipe"]), path.parent.name if path.name == WEIGHTS else path.stem, about["record"]
         )
         loaded.load_state_dict(tensors)
     return loaded.to(device or default_device()).eval()

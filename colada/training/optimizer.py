@@ -29,9 +29,7 @@ class Optimizer:
         self.parameters = [weights for weights in parameters if weights.requires_grad]
         self.learning_rate, self.steps = learning_rate, steps
         self.matrices = {
-            each: _matrix(each.data)
-            for each in self.parameters
-            if each.ndim == 4 and min(each.shape[:2]) > 16
+            each: _matrix(each.data) for each in self.parameters if each.ndim == 4 and min(each.shape[:2]) > 16
         }
         others = [weights for weights in self.parameters if weights not in self.matrices]
         self.parts: list[torch.optim.Optimizer] = [
@@ -39,9 +37,7 @@ class Optimizer:
         ]
         if self.matrices:
             matrices = list(self.matrices.values())
-            self.parts.append(
-                torch.optim.Muon(matrices, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-            )
+            self.parts.append(torch.optim.Muon(matrices, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"))
 
     def clip(self) -> bool:
         """Clips the gradient to norm 1, and says whether it is finite."""

@@ -26,28 +26,29 @@ class Recipe(DataSettings, frozen=True):
     network: Literal["cascade", "unet", "d5c5", "varnet", "zero-filled"] = "cascade"
     # The cascade
     backbone: str = "lean"
-    widths: tuple[PositiveInt, ...] = Field((32, 48, 64), min_length=1)
-    cascades: PositiveInt = 10
+    widths: tuple[PositiveInt, ...] = Field(default=(32, 48, 64), min_length=1)
+    cascades: PositiveInt = 8
     shared: bool = True
     feedback: bool = True
-    refine_at: tuple[int, ...] = (1, 4)  # the steps, counted from 0, that estimate the coil maps anew
+    refine_at: tuple[int, ...] = (0, 3)  # the steps, counted from 0, that estimate the coil maps anew
     encoder: Literal["complex", "magnitude", "none"] = "complex"
+    encoder_steps: PositiveInt = 3  # how often the complex encoder applies its U-Net
     correction: bool = True
     # Stage 1
-    pretrain_steps: int = Field(1000, ge=0)
+    pretrain_steps: int = Field(default=1000, ge=0)
     pretrain_batch_size: PositiveInt = 4
-    temperature: float = Field(0.07, gt=0)
-    contrastive_weight: float = Field(0.02, ge=0)  # NT-Xent between slices
-    patch_weight: float = Field(0, ge=0)  # NT-Xent between places in the encoder's coarsest features
-    prediction_weight: float = Field(1, ge=0)  # predicting what a view lacks
+    temperature: float = Field(default=0.07, gt=0)
+    contrastive_weight: float = Field(default=0.02, ge=0)  # NT-Xent between slices
+    patch_weight: float = Field(default=0, ge=0)  # NT-Xent between places in the encoder's coarsest features
+    prediction_weight: float = Field(default=1, ge=0)  # predicting what a view lacks
     # Stage 2
-    steps: int = Field(9000, ge=0)
+    steps: int = Field(default=9000, ge=0)
     batch_size: PositiveInt = 4
     freeze_encoder: bool = True
     warm_start: bool = True  # the cascade's networks start as copies of the encoder's
     # Both stages
     loss: Literal["log-mse", "l1"] = "log-mse"
-    learning_rate: float = Field(3e-3, gt=0)
+    learning_rate: float = Field(default=3e-3, gt=0)
     validate_every: PositiveInt = 1000
 
     @property
@@ -85,12 +86,8 @@ class Recipe(DataSettings, frozen=True):
             raise ColadaError(
                 "stage 1 contrasts views, so it needs two accelerations; repeat one, or set pretrain_steps = 0"
             )
-        if self.pretrain_steps and not (
-            self.contrastive_weight or self.patch_weight or self.prediction_weight
-        ):
-            raise ColadaError(
-                "stage 1 has nothing to learn, as all its weights are 0; set pretrain_steps = 0"
-            )
+        if self.pretrain_steps and not (self.contrastive_weight or self.patch_weight or self.prediction_weight):
+            raise ColadaError("stage 1 has nothing to learn, as all its weights are 0; set pretrain_steps = 0")
         if self.pretrain_steps and self.patch_weight and self.backbone != "lean":
             raise ColadaError("patch_weight needs the features of backbone = 'lean'")
 

@@ -86,7 +86,7 @@ class Run(os.PathLike[str]):
         from matplotlib.figure import Figure
 
         metrics = self.metrics
-        panels = [(stage, "loss", "val_loss") for stage in metrics["stage"].unique()]
+        panels: list[tuple[Any, ...]] = [(stage, "loss", "val_loss") for stage in metrics["stage"].unique()]
         if "retrieval" in metrics:
             panels.insert(1, (1, "contrastive", "alignment", "uniformity", "retrieval"))
         figure = Figure(figsize=(3.6 * len(panels), 2.8), layout="constrained")
@@ -99,18 +99,12 @@ class Run(os.PathLike[str]):
         return figure
 
     def __repr__(self) -> str:
-        return (
-            f"Run({self.folder.name}, {self.model!r})"
-            if self.finished
-            else f"Run({self.folder.name}, unfinished)"
-        )
+        return f"Run({self.folder.name}, {self.model!r})" if self.finished else f"Run({self.folder.name}, unfinished)"
 
     @contextmanager
     def claim(self, recipe: Recipe, data: str) -> Iterator[None]:
         """Holds the folder for the run of `recipe` on the data with fingerprint `data`, new or resumed."""
-        plan = json.loads(
-            json.dumps({"format_version": FORMAT_VERSION, "recipe": recipe.model_dump(), "data": data})
-        )
+        plan = json.loads(json.dumps({"format_version": FORMAT_VERSION, "recipe": recipe.model_dump(), "data": data}))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / ".lock").acquire(timeout=0)
@@ -122,9 +116,7 @@ class Run(os.PathLike[str]):
             raise ColadaError(f"{self.folder}: cannot be written ({error.strerror})") from error
         with lock:
             if difference := self._difference(plan):
-                raise ColadaError(
-                    f"{self.folder}: already holds another run ({difference}); choose another --out"
-                )
+                raise ColadaError(f"{self.folder}: already holds another run ({difference}); choose another --out")
             if not (self.folder / "run.json").exists():
                 write_text(self.folder / "run.json", json.dumps(plan, indent=1))
             if not (self.folder / "recipe.toml").exists():

@@ -40,21 +40,14 @@ def choose_weights(model: Model, stage: int) -> None:
 
 
 def warm_start(model: Model) -> None:
-    """Makes each of the cascade's networks a copy of the encoder's, but for the small last layer."""
-    learned = model.network.get_submodule("encoder.network").state_dict()
+    """Makes each of the cascade's networks a copy of the encoder's."""
+    learned = model.network.get_submodule("encoder.cascade.networks.0").state_dict()
     for network in model.network.get_submodule("networks").children():
-        weights = network.state_dict()
-        for name in list(weights)[:-2]:
-            weights[name].copy_(learned[name])
+        for name, weights in network.state_dict().items():
+            weights.copy_(learned[name][-1] if name == "step_bias" else learned[name])
 
 # %% ../../nbs/api/training/train.ipynb #d1bcabcd
-FINE_TUNING = {
-    "pretrain_steps": 0,
-    "steps": 500,
-    "batch_size": 4,
-    "learning_rate": 5e-4,
-    "validate_every": 100,
-}
+FINE_TUNING = {"pretrain_steps": 0, "steps": 500, "batch_size": 4, "learning_rate": 5e-4, "validate_every": 100}
 
 
 def _settle(recipe: Recipe | PathLike | None, init: Model | None, settings: dict[str, Any]) -> Recipe:
@@ -81,9 +74,7 @@ def _divide(scans: list[Scan], val: list[Scan]) -> tuple[list[Scan], list[Scan]]
 def _describe(model: Model, scans: list[Scan], ranks: int) -> dict[str, Any]:
     """The record of a run on `scans`. Refuses data that the recipe cannot use."""
     recipe, complete = model.recipe, [scan for scan in scans if scan.fully_sampled]
-    rates = [
-        scan.acceleration * factor for scan in scans if not scan.fully_sampled for factor in recipe.thinning
-    ]
+    rates = [scan.acceleration * factor for scan in scans if not scan.fully_sampled for factor in recipe.thinning]
     if rates and model.network.magnitude_only:
         name = next(scan.name for scan in scans if not scan.fully_sampled)
         raise ColadaError(
@@ -92,19 +83,12 @@ def _describe(model: Model, scans: list[Scan], ranks: int) -> dict[str, Any]:
     if complete:
         narrowest = min(complete, key=lambda scan: len(scan.support))
         narrowest.undersample(max(recipe.accelerations), center_fraction=recipe.center_fraction)
-    way = (
-        "with references"
-        if not rates
-        else "with and without references"
-        if complete
-        else "without references"
-    )
+    way = "with references" if not rates else "with and without references" if complete else "without references"
     rates += recipe.accelerations if complete else []
     return {
         "supervision": way,
         "trained_range": [round(min(rates), 1), round(max(rates), 1)],
-        "slices_seen": ranks
-        * (recipe.pretrain_steps * recipe.pretrain_batch_size + recipe.steps * recipe.batch_size),
+        "slices_seen": ranks * (recipe.pretrain_steps * recipe.pretrain_batch_size + recipe.steps * recipe.batch_size),
         "simulated": any(scan.simulated for scan in scans),
     }
 
@@ -113,9 +97,7 @@ def _fingerprint(sets: list[list[Scan]], init: Model | None, ranks: int) -> str:
     """A digest that tells whether a command continues the run in its folder. It holds no name or patient."""
     digest = hashlib.sha256(str(ranks).encode())
     for scans in sets:
-        digest.update(
-            str([(scan.name, scan.shape, scan.indices, scan.mask().sum().item()) for scan in scans]).encode()
-        )
+        digest.update(str([(scan.name, scan.shape, scan.indices, scan.mask().sum().item()) for scan in scans]).encode())
         for scan in scans[:: len(scans) // 4 + 1]:
             digest.update(f"{scan.measure(len(scan) // 2).normalized()[1].item():.4e}".encode())
     for weights in init.parameters() if init is not None else []:
@@ -173,14 +155,10 @@ def train(
         views = len(recipe.accelerations) if number == 1 else 1
         validation = Validation(held_out, recipe, views, count=min(max(recipe.steps // 20, 4), 32))
         pools = [pool for pool in (scans, cohort) if pool]
-        batches = Batches(
-            pools, recipe, size, number == 1, validation.held, fabric.global_rank, fabric.world_size
-        )
+        batches = Batches(pools, recipe, size, number == 1, validation.held, fabric.global_rank, fabric.world_size)
         return Stage(number, pretraining if number == 1 else reconstruction, batches, validation, steps)
 
-    with on_leader(
-        fabric, run.claim(recipe, _fingerprint([scans, cohort, held_out], start, fabric.world_size))
-    ):
+    with on_leader(fabric, run.claim(recipe, _fingerprint([scans, cohort, held_out], start, fabric.world_size))):
         if run.finished:
             say(f"{run.folder}: this run is finished already")
             return run
@@ -222,15 +200,9 @@ def train(
 
 def _announcement(model: Model, scans: list[Scan], held_out: list[Scan], position: Position) -> str:
     record = model.record
-    verb = (
-        f"Resuming stage {position.stage} at step {position.step}: training"
-        if position.step > 0
-        else "Training"
-    )
+    verb = f"Resuming stage {position.stage} at step {position.step}: training" if position.step > 0 else "Training"
     validation = (
-        "held-back lines"
-        if any(not scan.fully_sampled for scan in held_out)
-        else f"{len(held_out)} other scans"
+        "held-back lines" if any(not scan.fully_sampled for scan in held_out) else f"{len(held_out)} other scans"
     )
     return (
         f"{verb} {record['supervision']} on {sum(map(len, scans))} slices of {len(scans)} scans"

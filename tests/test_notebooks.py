@@ -1,0 +1,46 @@
+"""Every notebook runs, and the package is what they export."""
+
+import ast
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+LAYERS = ["errors", "files", "hardware", "progress", "plotting", "physics", "data", "models"]
+LAYERS += ["training", "evaluation", "widgets", "cli"]
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: str(path.relative_to(ROOT / "nbs")))
+def test_notebook_runs(notebook):
+    code = "import sys, nbdev.test; sys.exit(not nbdev.test.test_nb(sys.argv[1])[0])"
+    result = subprocess.run([sys.executable, "-c", code, notebook], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def modules(root):
+    return {path.relative_to(root): path.read_text() for path in (root / "colada").rglob("*.py")}
+
+
+def test_modules_match_the_notebooks(tmp_path):
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs")
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    subprocess.run(["nbdev_export"], cwd=tmp_path, check=True)
+    exported, present = modules(tmp_path), modules(ROOT)
+    stale = [str(path) for path in exported | present if exported.get(path) != present.get(path)]
+    assert not stale, "run `make export`, and delete modules that have no notebook"
+
+
+def test_imports_point_one_way():
+    edges = set()
+    for path, source in modules(ROOT).items():
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module and path.stem != "__init__":
+                target = [*path.parts[: -node.level], *node.module.split(".")] if node.level else node.module.split(".")
+                if target[0] == "colada":
+                    edges.add((Path(path.parts[1]).stem, target[1]))
+    assert ("training", "models") in edges and ("models", "data") not in edges
+    assert not {(user, used) for user, used in edges if LAYERS.index(used) > LAYERS.index(user)}

@@ -1,0 +1,82 @@
+"""What must hold for any shape, coil count, scale and mask."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import colada
+from colada.physics.fourier import to_image, to_kspace
+from colada.physics.masks import Sampling, draw_mask
+from colada.physics.measurement import Measurement
+from colada.physics.phantoms import head_phantom
+from colada.physics.simulation import simulate_coils
+
+shapes = st.tuples(st.integers(8, 70), st.integers(16, 70))
+coil_counts, seeds, kinds = st.integers(1, 32), st.integers(0, 2**32), st.sampled_from(list(colada.MASKS))
+models = st.sampled_from([colada.load_model(name) for name in ("colada", "d5c5", "unet", "zero-filled")])
+cascade = colada.load_model()
+
+
+def kspace_of(shape, coils, seed):
+    return to_kspace(simulate_coils(torch.from_numpy(head_phantom(seed, shape)), coils, np.random.default_rng(seed)))
+
+
+def scan_of(kspace):
+    return colada.load(kspace, axes="slice,coil,readout,phase", check_center=False)
+
+
+@given(st.integers(32, 700), st.lists(st.floats(1, 32), min_size=2, max_size=8), seeds)
+def test_random_masks_are_exact_and_nested(width, rates, seed):
+    masks = [draw_mask("random", Sampling((8, width), rate, seed=seed)) for rate in sorted(rates)]
+    assert [mask.sum() for mask in masks] == [round(width / rate) for rate in sorted(rates)]
+    assert all((faster <= slower).all() and faster[0, width // 2] for slower, faster in zip(masks, masks[1:]))
+
+
+@given(shapes, st.floats(1, 16), st.sampled_from(["equispaced", "gaussian", "poisson"]), seeds)
+def test_other_masks_are_exact(shape, rate, kind, seed):
+    mask = draw_mask(kind, Sampling(shape, rate, seed=seed))
+    assert mask.sum() == round(mask.size / rate)
+
+
+@given(shapes, coil_counts, kinds, seeds)
+def test_the_fast_operator_is_the_plain_one(shape, coils, kind, seed):
+    kspace, mask = (
+        kspace_of(shape, coils, seed)[None],
+        torch.from_numpy(draw_mask(kind, Sampling(shape, 3, seed=seed))),
+    )
+    torch.testing.assert_close(Measurement.from_kspace(kspace, mask).coil_images, to_image(kspace * mask))
+
+
+@given(shapes, coil_counts, seeds)
+def test_fully_sampled_input_gives_the_reference(shape, coils, seed):
+    scan = scan_of(kspace_of(shape, coils, seed)[None])
+    np.testing.assert_allclose(cascade.reconstruct(scan), scan.reference(), atol=1e-5)
+
+
+@given(shapes, coil_counts, kinds, st.integers(-70, 70), models)
+def test_scale_does_not_matter(shape, coils, kind, exponent, model):
+    kspace = kspace_of(shape, coils, 0)[None]
+    plain, scaled = (model.reconstruct(scan_of(each).undersample(4, kind)) for each in (kspace, kspace * 2.0**exponent))
+    np.testing.assert_allclose(scaled / 2.0**exponent, plain, atol=1e-5)
+
+
+@given(shapes, st.integers(2, 8), kinds, models)
+def test_an_empty_slice_and_a_dead_coil_are_ordinary(shape, coils, kind, model):
+    kspace = torch.stack([kspace_of(shape, coils, seed) for seed in range(3)])
+    kspace[1], kspace[:, 0] = 0, 0
+    scan = scan_of(kspace)
+    images = model.reconstruct(scan.undersample(4, kind))
+    assert np.isfinite(images).all() and not images[1].any() and images[0].any()
+    assert np.isfinite(colada.evaluate(scan, model, accelerations=4)[["nmse", "psnr", "ssim"]]).all(axis=None)
+
+
+@given(shapes, st.integers(1, 8), seeds)
+def test_a_slice_does_not_depend_on_its_batch_mates(shape, coils, seed):
+    scan = scan_of(kspace_of(shape, coils, seed)[None])
+    alone, mate = scan.undersample(8).measure(0), replace(scan, name="other").undersample(2).measure(0)
+    with torch.no_grad():
+        difference = cascade(Measurement.join([alone, Measurement(100 * mate.kspace, mate.mask)]))[:1] - cascade(alone)
+    assert difference.norm() < 0.02 * cascade(alone).norm()  # bfloat16 kernels round differently by batch size

@@ -1,0 +1,32 @@
+"""The shipped model on real brains and real k-space. COLADA_DATA names the folder; see docs/model-card.md."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import colada
+
+DATA = Path(os.environ.get("COLADA_DATA", ""))
+pytestmark = pytest.mark.skipif("COLADA_DATA" not in os.environ, reason="needs COLADA_DATA")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"),
+    [
+        ("val/sub-lj12_ses-1_T2w.nii.gz", {}, 6),
+        ("val/sub-lj12_ses-1_T2w.nii.gz", {"coils": 8}, 9),
+        ("raw/t1_sagittal_1coil.mat", {}, 2.5),
+        ("raw/prescan_16coil.npy", {"axes": "coil,readout,phase"}, 4),
+    ],
+)
+def test_gain_over_zero_filling_at_4x(name, options, least):
+    plain, ours = colada.evaluate(DATA / name, ["zero-filled", "colada"], accelerations=4, **options)["psnr"]
+    assert ours - plain > least
+
+
+def test_a_real_2d_pattern_is_recognised():
+    scan = colada.load(DATA / "raw/undersampled_8coil.npy", axes="coil,readout,phase")
+    assert scan.mask().shape == (230, 180) and 7 < scan.acceleration < 9 and not scan.has_reference
+    assert np.isfinite(colada.load_model().reconstruct(scan)).all()
