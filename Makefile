@@ -25,6 +25,8 @@ export: .venv/ready
 
 benchmark: .venv/ready
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/scale.py
 
 weights: .venv/ready
 	$(BIN)/python scripts/train_shipped.py "$(DATA)"

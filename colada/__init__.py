@@ -38,6 +38,7 @@ _MODULES = {
     "widgets.latent": "LatentExplorer",
     "widgets.page": "view",
     "widgets.stress": "stress_test",
+    "widgets.tutorials": "tutorials",
     "widgets.viewer": "Viewer",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

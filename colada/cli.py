@@ -111,6 +111,7 @@ COMMANDS = {
     "reconstruct": ("Write a model's images", f"data --out --model --acceleration {MASKING} --format --overwrite"),
     "evaluate": ("Score models, by default at 4X, 10X and 16X", f"data --out --model... --acceleration... {MASKING}"),
     "study": ("Train and score a whole comparison", "data --val --out --steps --batch-size --seeds --size --part..."),
+    "tutorials": ("Copy the tutorial notebooks into a folder", "--out --overwrite"),
     "view": ("Open the viewer as a page of its own", "[data] --model... --port --no-browser"),
 }
 
@@ -124,7 +125,7 @@ def parser() -> argparse.ArgumentParser:
     for name, (summary, options) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary + ".", argument_default=argparse.SUPPRESS)
         reading = command.add_argument_group("reading files")
-        for group, listed in ((command, options), (reading, "" if name == "demo" else READING)):
+        for group, listed in ((command, options), (reading, "" if name in ("demo", "tutorials") else READING)):
             for option in listed.split():
                 group.add_argument(option.strip("[]."), **OPTIONS[option])
     return top

@@ -28,7 +28,7 @@ from .sources import ReadOptions
 from .transforms import compress_coils
 from ..errors import ColadaError, each, reading
 from ..files import PathLike
-from ..progress import progress
+from ..progress import progress, say
 
 # %% ../../nbs/api/data/loading.ipynb #91d490a7
 def read_hdf5(path: Path, options: ReadOptions) -> Scan:
@@ -90,6 +90,8 @@ def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
     seen = {skip.resolve()} - {root.resolve()} if skip else set()
     for name, folders, names in os.walk(root, followlinks=True):
         folder = Path(name)
+        if skip and folder != root and folder.resolve() == skip.resolve():
+            say(f"{folder}: is the output folder, so nothing is read from it")
         folders[:] = [] if folder.resolve() in seen else sorted(each for each in folders if not each.startswith("."))
         if folder.resolve() not in seen:
             seen.add(folder.resolve())

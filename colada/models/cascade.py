@@ -18,6 +18,7 @@ from .correction import KSpaceCorrection
 from .reconstructor import Reconstructor
 from .unet import Memory
 from ..physics.coils import estimate_sensitivities, refine_sensitivities
+from ..physics.fourier import coil_sum
 from ..physics.measurement import Measurement
 
 # %% ../../nbs/api/models/cascade.ipynb #550cbebd
@@ -67,10 +68,9 @@ class Cascade(Reconstructor):
                 update, memory = self.networks[which](inputs, memory, use)
                 proposal = image + to_complex(update)
                 if step in self.refine_at:
-                    refined = refine_sensitivities(
-                        consistent_coil_images(proposal.detach(), measurement, sensitivities)
-                    )
-                    proposal = proposal * (refined.conj() * sensitivities).sum(1, keepdim=True)
+                    coil_images = consistent_coil_images(proposal.detach(), measurement, sensitivities)
+                    refined = refine_sensitivities(coil_images, measurement)
+                    proposal = proposal * coil_sum(refined, sensitivities)
                     sensitivities = refined
                 if step < len(self.consistency):
                     image = self.consistency[step](proposal, measurement, sensitivities)

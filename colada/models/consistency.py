@@ -9,21 +9,25 @@ __all__ = ['consistent_coil_images', 'mismatch', 'DataConsistency']
 import torch
 from torch import Tensor, nn
 
+from ..physics.fourier import by_coils, coil_sum
 from ..physics.measurement import Measurement
 
 # %% ../../nbs/api/models/consistency.ipynb #b772ad21
 def consistent_coil_images(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Hard consistency: the coil images of `image` (batch, 1, rows, phase), with every measured sample put back."""
-    return measurement.ifft(torch.where(measurement.mask, measurement.kspace, measurement.fft(sensitivities * image)))
+    missing = (~measurement.mask).to(measurement.kspace.dtype)
+    parts = by_coils(measurement.kspace, sensitivities)
+    return torch.cat(
+        [measurement.ifft(measured.addcmul(measurement.fft(maps * image), missing)) for measured, maps in parts], 1
+    )
 
 # %% ../../nbs/api/models/consistency.ipynb #d51db6cd
 def mismatch(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Aᴴ(y − Ax): the change to `image` that the measured samples ask for."""
-    at_once = max(2**18 // image.numel(), 1) if image.is_cpu else sensitivities.shape[1]
     mask, change = measurement.mask.to(image.dtype), torch.zeros_like(image)
-    for measured, maps in zip(measurement.kspace.split(at_once, 1), sensitivities.split(at_once, 1)):
+    for measured, maps in by_coils(measurement.kspace, sensitivities):
         residual = torch.addcmul(measured, measurement.fft(maps * image), mask, value=-1)
-        change += (maps.conj() * measurement.ifft(residual)).sum(1, keepdim=True)
+        change += coil_sum(maps, measurement.ifft(residual))
     return change
 
 

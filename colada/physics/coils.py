@@ -11,17 +11,15 @@ import math
 import torch
 from torch import Tensor
 
-from .fourier import energy, root_sum_of_squares
-from .measurement import Measurement
+from .fourier import by_coils, root_sum_of_squares
+from .measurement import Measurement, wrapped
 
 # %% ../../nbs/api/physics/coils.ipynb #53264870
 def center_window(measurement: Measurement, widest: int = 24) -> Tensor:
     """A taper over the measured centre, at most `widest` samples to each side. Shaped like the mask."""
-    power = energy(measurement.kspace).sum(1, keepdim=True).sum_to_size(measurement.mask.shape)
-    peak = power.flatten(1).argmax(1).view(-1, 1, 1, 1)
-    height, width = power.shape[-2:]
-    rows = (torch.arange(height, device=peak.device)[:, None] - peak // width + height // 2) % height - height // 2
-    columns = (torch.arange(width, device=peak.device) - peak % width + width // 2) % width - width // 2
+    (height, width), (row, column) = measurement.mask.shape[-2:], measurement.echo
+    rows = wrapped(torch.arange(height, device=row.device)[:, None] - row, height)
+    columns = wrapped(torch.arange(width, device=row.device) - column, width)
     window = measurement.mask.float()
     for along, across in ((columns, rows), (rows, columns)):
         gap = ~measurement.mask & (across == 0)
@@ -31,9 +29,9 @@ def center_window(measurement: Measurement, widest: int = 24) -> Tensor:
     return window
 
 # %% ../../nbs/api/physics/coils.ipynb #c7f48c9e
-def unit_length(coil_images: Tensor) -> Tensor:
-    """`coil_images` at unit root sum of squares. Pixels that no coil sees stay zero."""
-    return coil_images * (1 / root_sum_of_squares(coil_images).clamp(min=1e-12))[:, None]
+def unit_length(coil_images: Tensor, phase: Tensor | float = 1) -> Tensor:
+    """`coil_images` at unit root sum of squares, times `phase`. Pixels that no coil sees stay zero."""
+    return coil_images * (phase / root_sum_of_squares(coil_images).clamp(min=1e-12)[:, None])
 
 
 def estimate_sensitivities(measurement: Measurement) -> Tensor:
@@ -41,15 +39,23 @@ def estimate_sensitivities(measurement: Measurement) -> Tensor:
     return unit_length(measurement.ifft(measurement.kspace * center_window(measurement)))
 
 # %% ../../nbs/api/physics/coils.ipynb #32b73368
-def _pooling(size: int, like: Tensor) -> Tensor:
+def _pooling(pixels: Tensor) -> Tensor:
     """A matrix that averages an axis under triangles 16 pixels wide, one for every 4 pixels."""
-    pixels = torch.arange(size, device=like.device)
-    centers = torch.arange(-2.5, size + 4, 4, device=like.device)
-    return ((1 - (pixels - centers[:, None]).abs() / 8).clamp(min=0) / 4).to(like.dtype)
+    centers = torch.arange(-2.5, len(pixels) + 4, 4, device=pixels.device)
+    return (1 - (pixels - centers[:, None]).abs() / 8).clamp(min=0) / 4
 
 
-def refine_sensitivities(coil_images: Tensor) -> Tensor:
-    """Sensitivities from a model's current estimate of the `coil_images`."""
-    rows, columns = (_pooling(size, coil_images) for size in coil_images.shape[-2:])
-    coarse = coil_images * root_sum_of_squares(coil_images)[:, None] @ columns.T
-    return unit_length(rows.T @ (rows @ coarse) @ columns)
+def _down_rows(matrix: Tensor, images: Tensor) -> Tensor:
+    """`matrix @ images` for a real matrix, at half the cost of a complex product."""
+    with torch.autocast(images.device.type, enabled=False):
+        return torch.view_as_complex((matrix @ torch.view_as_real(images).flatten(-2)).unflatten(-1, (-1, 2)))
+
+
+def refine_sensitivities(coil_images: Tensor, measurement: Measurement) -> Tensor:
+    """Sensitivities from a model's current estimate of the `coil_images` behind `measurement`."""
+    y, x = (torch.arange(size, device=coil_images.device) for size in coil_images.shape[-2:])
+    along_y, along_x = (torch.where(echo.abs() > 2, echo, 0) for echo in measurement.echo)
+    ramp = torch.exp(2j * math.pi * along_y * y[:, None] / len(y)) * torch.exp(2j * math.pi * along_x * x / len(x))
+    weight, rows, columns = root_sum_of_squares(coil_images)[:, None] / ramp, _pooling(y), _pooling(x) + 0j
+    coarse = torch.cat([_down_rows(rows, part * weight) for (part,) in by_coils(coil_images)], 1) @ columns.T
+    return unit_length(_down_rows(rows.T, coarse @ columns), ramp)

@@ -116,9 +116,7 @@ def _load(stage: Stage, start: int, fabric: Fabric) -> Iterator[tuple[Batch, flo
     workers = min(max((os.cpu_count() or 1) // torch.cuda.device_count() - 1, 1), 12) if on_gpu else 0
     steps = range(start, stage.steps + 1)
     asked = time.perf_counter()
-    for batch in DataLoader(
-        stage.batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu, generator=torch.Generator()
-    ):
+    for batch in DataLoader(stage.batches, None, sampler=steps, num_workers=workers, generator=torch.Generator()):
         yield fabric.to_device(batch), time.perf_counter() - asked
         asked = time.perf_counter()
 
@@ -160,8 +158,9 @@ def fit(
                 )
             if failures:
                 continue
-            for name, value in terms.items():
-                recent[name].append(value.item())
+            means = torch.as_tensor(fabric.all_reduce(torch.stack(list(terms.values())).detach()))
+            for name, value in zip(terms, means.tolist()):
+                recent[name].append(value)
             waited += wait
 
             validate = step == stage.steps or (step % model.recipe.validate_every == 0 and stage.number == 2)

@@ -117,6 +117,8 @@ class Run(os.PathLike[str]):
         with lock:
             if difference := self._difference(plan):
                 raise ColadaError(f"{self.folder}: already holds another run ({difference}); choose another --out")
+            for partial in self.folder.glob(".*.safetensors"):  # of a process that was killed while saving
+                partial.unlink()
             if not (self.folder / "run.json").exists():
                 write_text(self.folder / "run.json", json.dumps(plan, indent=1))
             if not (self.folder / "recipe.toml").exists():

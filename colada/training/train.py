@@ -63,6 +63,11 @@ def _settle(recipe: Recipe | PathLike | None, init: Model | None, settings: dict
     return chosen
 
 # %% ../../nbs/api/training/train.ipynb #943e24f0
+def _usable(data: Data | None, options: dict[str, Any]) -> list[Scan]:
+    """The readable scans. One that the caller has undersampled stays undersampled."""
+    return [] if data is None else [scan.as_acquired() for scan in check_samples(load_all(data, **options))]
+
+
 def _divide(scans: list[Scan], val: list[Scan]) -> tuple[list[Scan], list[Scan]]:
     if val:
         return scans, val
@@ -139,9 +144,8 @@ def train(
                 f"{start.name}: its weights do not fit this recipe; leave out --recipe with --init"
             ) from None
 
-    scans, cohort, held_out = (
-        [] if each is None else check_samples(load_all(each, **options)) for each in (data, unlabelled, val)
-    )
+    options["coils"] = max(recipe.coils) if options.get("virtual_coils") else 1  # otherwise each step simulates its own
+    scans, cohort, held_out = (_usable(each, options) for each in (data, unlabelled, val))
     check_apart(scans + cohort, held_out)
     scans, held_out = _divide(scans, held_out)
     if cohort and val is None:  # patients set aside must not come back by way of the cohort

@@ -29,8 +29,10 @@ STYLE = """
 .colada-column .widget-html-content {white-space: nowrap; font-variant-numeric: tabular-nums; font-size: 12px}
 .colada-pending .widget-image {opacity: .45}
 .colada-error {color: var(--jp-error-color1, #d32f2f)}
-.colada-rate .noUi-connect {background: none}
-.colada-rate .noUi-target {height: 8px !important}
+.colada-rate .noUi-connect {background: none !important}
+.colada-grid .widget-readout {min-width: 44px; max-width: 44px}
+.colada-grid .slider-container {min-width: 40px; margin-right: 4px}
+.colada-grid .widget-label {font-size: 11px}
 """
 
 
@@ -48,7 +50,7 @@ class Controls:
             "slice": widgets.IntSlider(description="Slice"),
             "mask": widgets.Dropdown(options=list(MASKS), description="Mask"),
             "seed": widgets.BoundedIntText(0, min=0, max=2**31 - 1, description="Seed"),
-            "center_fraction": _slider("Centre", 0, 0, 0.2, 0.005, ".1%"),
+            "center_fraction": _slider("Centre (0: auto)", 0, 0, 0.2, 0.005, ".1%"),
             "noise": _slider("Noise", 0, 0, 0.2, 0.005, ".1%"),
         }
         self.looks: dict[str, Any] = {
@@ -67,7 +69,7 @@ class Controls:
         ].tooltip = "The share of lines kept in the centre; 0 stands for 0.32 / acceleration"
         self.choices["noise"].tooltip = "Added noise, as a share of the slice's maximum"
         for control in (self.choices | self.looks).values():
-            control.layout.width, control.style.description_width = "auto", "78px"
+            control.layout.width, control.style.description_width = "auto", "92px"
         self.choices["acceleration"].add_class("colada-rate").layout.flex = "1"
         self.fit_scan()
 

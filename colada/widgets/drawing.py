@@ -58,7 +58,7 @@ def psnr_curve(curves: Mapping[str, Mapping[float, float]], current: float, trai
         f'<rect x="{x(start)}" y="10" width="{x(end) - x(start)}" height="168" opacity=".09"/>'
         for start, end in ((2, trained[0]), (trained[1], 32))
     ]
-    parts.append('<text x="458" y="24" text-anchor="end" opacity=".7">shaded: never trained here</text>')
+    parts.append('<text x="458" y="24" text-anchor="end" opacity=".7">untrained</text>')
     parts += [f'<text x="{x(rate)}" y="194" text-anchor="middle">{rate}X</text>' for rate in (2, 4, 6, 10, 16, 24, 32)]
     for level in range(low, high + 1, 5 * ((high - low) // 40 + 1)):
         parts.append(f'<text x="36" y="{y(level) + 4}" text-anchor="end">{level}</text>')
@@ -71,5 +71,5 @@ def psnr_curve(curves: Mapping[str, Mapping[float, float]], current: float, trai
         parts.append(f'<text x="470" y="{20 + 17 * number}" fill="{color}" font-weight="bold">{escape(name)}</text>')
         if current in curve:
             parts.append(f'<circle cx="{x(current)}" cy="{y(curve[current])}" r="4.5" fill="{color}"/>')
-    frame = 'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 560 200" font-size="11" fill="currentColor"'
+    frame = 'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 560 200" font-size="12" fill="currentColor"'
     return f'<svg {frame} style="max-width:760px">{"".join(parts)}</svg>'

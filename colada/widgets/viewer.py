@@ -86,7 +86,7 @@ class Viewer(widgets.VBox):
         self.message, self.scale, self.curve = (
             widgets.HTML(),
             widgets.HTML(),
-            widgets.HTML(layout={"flex": "3 1 420px"}),
+            widgets.HTML(layout={"flex": "1 1 460px"}),
         )
         self.error: str | None = None
         self._lock, self._request, self._panels_done, self._worker = RLock(), object(), Event(), LatestOnly()
@@ -154,19 +154,24 @@ class Viewer(widgets.VBox):
         start, end = (f"{(rate - 2) / (FASTEST - 2):.1%}" for rate in (low, high))
         band = f"linear-gradient(90deg,#8886 {start},#2fa87a {start} {end},#8886 {end})"
         choices[0].add_class(name := f"colada-{id(self)}")
-        style = f"<style>{STYLE}.{name} .noUi-target {{background:{band}}}</style>"
+        style = f"<style>{STYLE}.{name} .noUi-connects {{background:{band} !important}}</style>"
         legend = widgets.HTML(f'{style}<span style="color:#2fa87a">■</span> trained at {low:g}X to {high:g}X')
         button = widgets.Button(description="Save figure", icon="download")
         button.on_click(lambda button: self._guarded(self._request, lambda: self._say(f"Saved {self.save()}")))
-        grid = {"grid_template_columns": "repeat(auto-fill, minmax(270px, 1fr))"}
+        layout = {
+            "grid_template_columns": "repeat(auto-fit, minmax(230px, 1fr))",
+            "flex": "1 1 480px",
+            "overflow": "hidden",
+        }
+        grid = widgets.GridBox([*choices[1:], *self.controls.looks.values()], layout=layout).add_class("colada-grid")
+        self.kspace.layout.min_width, self.kspace.layout.max_width = "150px", "170px"
         return [
             widgets.HBox([choices[0], legend], layout={"align_items": "center"}),
             widgets.HBox([self.truth, *self.columns.values()]),
             widgets.HBox(
                 [self.message, self.scale], layout={"justify_content": "space-between", "flex_flow": "row wrap"}
             ),
-            widgets.HBox([self.kspace, self.curve], layout={"align_items": "center"}),
-            widgets.GridBox([*choices[1:], *self.controls.looks.values()], layout=grid),
+            widgets.HBox([self.kspace, self.curve, grid], layout={"align_items": "center", "flex_flow": "row wrap"}),
             widgets.HBox([*self.controls.shown.values(), button], layout={"flex_flow": "row wrap"}),
         ]
 

@@ -1,0 +1,59 @@
+"""Times each feature as a user meets it: on the command line, in Python and in the viewer."""
+
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from common import brain_file, clock, hardware, publish
+
+import colada
+
+SHAPES = [(640, 320), (768, 396), (640, 264), (512, 212)]
+
+
+def viewer_rows() -> list[list[str]]:
+    viewer = colada.Viewer(colada.phantoms(1, slices=1, size=320))
+    first, whole, again = [], [], []
+    for rate in (4, 5, 7, 9, 11, 13, 14, 15):
+        first.append(clock(partial(setattr, viewer, "acceleration", rate)))
+        whole.append(first[-1] + clock(lambda: viewer.scores))
+        time.sleep(0.2)
+    for rate in (5, 7, 9, 11, 13):
+        again.append(clock(partial(setattr, viewer, "acceleration", rate)) + clock(lambda: viewer.scores))
+    viewer.close()
+    cases = (("first panel", first, 50), ("all four models", whole, 600), ("a position seen before", again, 30))
+    return [[name, f"{1000 * statistics.median(times):.0f} ms", f"{target} ms"] for name, times, target in cases]
+
+
+def command_rows(folder: Path) -> list[list[str]]:
+    (folder / "mixed").mkdir()
+    brain_file(folder / "one.h5")
+    for number, size in enumerate(SHAPES):
+        brain_file(folder / "mixed" / f"{number}.h5", slices=4, coils=4 + 4 * number, size=size)
+    for scan in colada.phantoms(4, slices=8, size=256):
+        colada.reconstruct(scan, folder / "images", "zero-filled", format="nifti")
+
+    jobs = {
+        "start-up": ("--help", None),
+        "demo": ("demo --out a", partial(colada.demo, folder / "A")),
+        "one slice of 16 coils": ("reconstruct one.h5 --out b --acceleration 4", partial(colada.reconstruct, folder / "one.h5", folder / "B", acceleration=4)),
+        "16 slices of mixed shapes": ("reconstruct mixed --out c --acceleration 4", partial(colada.reconstruct, folder / "mixed", folder / "C", acceleration=4)),
+        "the same, at three accelerations": ("evaluate mixed --out d", partial(colada.evaluate, folder / "mixed", out=folder / "D")),
+        "32 slices, 8 coils": ("simulate images --out e --coils 8", partial(colada.simulate, folder / "images", folder / "E", coils=8)),
+        "stage 1 on 40 slices": ("train images --out f --pretrain-steps 10 --steps 0", partial(colada.train, folder / "images", folder / "F", pretrain_steps=10, steps=0)),
+    }
+    rows = []
+    for name, (command, call) in jobs.items():
+        shell = clock(partial(subprocess.run, ["colada", *shlex.split(command)], cwd=folder, check=True, capture_output=True))
+        rows.append([f"`{command.split()[0]}`: {name}", f"{shell:.2f} s", f"{clock(call):.2f} s" if call else ""])
+    return rows
+
+
+if __name__ == "__main__":
+    publish("speed.md", "viewer", [["From slider to image, 320×320", "Time", "Target"], *viewer_rows()], hardware())
+    with tempfile.TemporaryDirectory() as name:
+        publish("speed.md", "commands", [["Job", "Command line", "Python, warm"], *command_rows(Path(name))])
