@@ -62,7 +62,10 @@ def hardware() -> str:
     if DEVICE.type == "cuda":
         name = torch.cuda.get_device_name()
     else:
-        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0] + f", {torch.get_num_threads()} cores"
+        name = (
+            re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+            + f", {torch.get_num_threads()} cores"
+        )
     return f"{name}, PyTorch {torch.__version__}. Our networks run in {precision}, our physics in complex64."
 
 

@@ -40,15 +40,32 @@ def command_rows(folder: Path) -> list[list[str]]:
     jobs = {
         "start-up": ("--help", None),
         "demo": ("demo --out a", partial(colada.demo, folder / "A")),
-        "one slice of 16 coils": ("reconstruct one.h5 --out b --acceleration 4", partial(colada.reconstruct, folder / "one.h5", folder / "B", acceleration=4)),
-        "16 slices of mixed shapes": ("reconstruct mixed --out c --acceleration 4", partial(colada.reconstruct, folder / "mixed", folder / "C", acceleration=4)),
-        "the same, at three accelerations": ("evaluate mixed --out d", partial(colada.evaluate, folder / "mixed", out=folder / "D")),
-        "32 slices, 8 coils": ("simulate images --out e --coils 8", partial(colada.simulate, folder / "images", folder / "E", coils=8)),
-        "stage 1 on 40 slices": ("train images --out f --pretrain-steps 10 --steps 0", partial(colada.train, folder / "images", folder / "F", pretrain_steps=10, steps=0)),
+        "one slice of 16 coils": (
+            "reconstruct one.h5 --out b --acceleration 4",
+            partial(colada.reconstruct, folder / "one.h5", folder / "B", acceleration=4),
+        ),
+        "16 slices of mixed shapes": (
+            "reconstruct mixed --out c --acceleration 4",
+            partial(colada.reconstruct, folder / "mixed", folder / "C", acceleration=4),
+        ),
+        "the same, at three accelerations": (
+            "evaluate mixed --out d",
+            partial(colada.evaluate, folder / "mixed", out=folder / "D"),
+        ),
+        "32 slices, 8 coils": (
+            "simulate images --out e --coils 8",
+            partial(colada.simulate, folder / "images", folder / "E", coils=8),
+        ),
+        "stage 1 on 40 slices": (
+            "train images --out f --pretrain-steps 10 --steps 0",
+            partial(colada.train, folder / "images", folder / "F", pretrain_steps=10, steps=0),
+        ),
     }
     rows = []
     for name, (command, call) in jobs.items():
-        shell = clock(partial(subprocess.run, ["colada", *shlex.split(command)], cwd=folder, check=True, capture_output=True))
+        shell = clock(
+            partial(subprocess.run, ["colada", *shlex.split(command)], cwd=folder, check=True, capture_output=True)
+        )
         rows.append([f"`{command.split()[0]}`: {name}", f"{shell:.2f} s", f"{clock(call):.2f} s" if call else ""])
     return rows
 

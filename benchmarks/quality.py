@@ -35,7 +35,9 @@ def bart_images(scan: colada.Scan) -> list[np.ndarray]:
         for weight in WEIGHTS:
             for command in (f"pics -S -l1 -r{weight} -i50 k maps x", "fmac x maps coils", "fft -u 3 coils filled"):
                 bart(command)
-            filled = torch.from_numpy(np.fromfile(Path(folder, "filled.cfl"), np.complex64).reshape(*kspace.shape[::-1])[:, 0]).mT
+            filled = torch.from_numpy(
+                np.fromfile(Path(folder, "filled.cfl"), np.complex64).reshape(*kspace.shape[::-1])[:, 0]
+            ).mT
             images.append(root_sum_of_squares(to_image(torch.where(mask, scan.read(0), filled))).numpy())
     return images
 
@@ -72,7 +74,10 @@ def main() -> None:
 
     real = {"t1_sagittal_1coil.mat": None, "prescan_16coil.npy": "coil,readout,phase"}
     for name, axes in real.items():
-        seeds = [colada.evaluate(data / "raw" / name, ALL_MODELS, accelerations=(4, 10), seed=seed, axes=axes) for seed in range(5)]
+        seeds = [
+            colada.evaluate(data / "raw" / name, ALL_MODELS, accelerations=(4, 10), seed=seed, axes=axes)
+            for seed in range(5)
+        ]
         publish("results.md", name, table(f"`{name}`", pandas.concat(seeds)))
 
     middles = [scan.select([len(scan) // 2]) for scan in colada.load_all(data / "val", coils=8)[::3]]

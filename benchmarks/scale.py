@@ -21,7 +21,9 @@ def linked(source: Path, folder: Path, count: int) -> Path:
 def rows(folder: Path) -> list[list[str]]:
     usual, small = brain_file(folder / "usual.h5"), brain_file(folder / "small.h5", 2, 4, (128, 64))
     many = linked(usual, folder / "many", 5000)
-    table = [["index 5,000 files of 16 coils, 640×320 (in the disk cache)", f"{clock(lambda: colada.load_all(many)):.1f} s"]]
+    table = [
+        ["index 5,000 files of 16 coils, 640×320 (in the disk cache)", f"{clock(lambda: colada.load_all(many)):.1f} s"]
+    ]
 
     for files, steps in ((50, 20), (500, 200)):
         data = linked(small, folder / str(files), files)
@@ -29,12 +31,15 @@ def rows(folder: Path) -> list[list[str]]:
         table.append([f"train on {files} small files for {steps} steps", f"{peak_megabytes(IMPORTS, work):.0f} MB"])
 
     large, out = str(brain_file(folder / "large.h5", slices=40)), str(folder / "out")
-    cap = "import resource, psutil; resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 2**31,) * 2)"
+    cap = "import resource, psutil; used = psutil.Process().memory_info().data"
+    cap += "; resource.setrlimit(resource.RLIMIT_DATA, (used + 2**31,) * 2)"
     for name, work in {
         "reconstruct": f"colada.reconstruct({large!r}, {out!r}, acceleration=4)",
         "train on": f"colada.train({large!r}, {out!r}, pretrain_steps=1, steps=1, batch_size=1, pretrain_batch_size=1)",
     }.items():
-        table.append([f"{name} one 1 GB file, under a cap of 2 GB", f"{peak_megabytes(f'{IMPORTS}; {cap}', work):.0f} MB"])
+        table.append(
+            [f"{name} one 1 GB file, under a cap of 2 GB", f"{peak_megabytes(f'{IMPORTS}; {cap}', work):.0f} MB"]
+        )
     return table
 
 

@@ -13,7 +13,11 @@ from colada.evaluation.studies import arm_recipe
 def paper(data: Path, out: Path, slices: int) -> None:
     """The paper's three models."""
     runs = [colada.train(data / "train", out / name, arm_recipe(name, slices, 1)) for name in ("unet", "d5c5", "paper")]
-    publish("results.md", "paper", table(f"1 coil, {slices} slices each", colada.evaluate(data / "val", ["zero-filled", *runs], out)))
+    publish(
+        "results.md",
+        "paper",
+        table(f"1 coil, {slices} slices each", colada.evaluate(data / "val", ["zero-filled", *runs], out)),
+    )
 
 
 def varnet(data: Path, out: Path, slices: int) -> None:
@@ -21,7 +25,11 @@ def varnet(data: Path, out: Path, slices: int) -> None:
     recipes = {name: arm_recipe(name, slices, 1, coils=8, loss="log-mse") for name in ("varnet", "colada")}
     runs = [colada.train(data / "train", out / name, recipe) for name, recipe in recipes.items()]
     middles = [scan.select([len(scan) // 2]) for scan in colada.load_all(data / "val", coils=8)]
-    publish("results.md", "varnet", table(f"8 coils, {slices} slices each", colada.evaluate(middles, ["zero-filled", *runs])))
+    publish(
+        "results.md",
+        "varnet",
+        table(f"8 coils, {slices} slices each", colada.evaluate(middles, ["zero-filled", *runs])),
+    )
 
 
 def tuning(data: Path, out: Path, slices: int) -> None:

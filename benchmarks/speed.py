@@ -51,7 +51,10 @@ def our_step(path: Path, size: int = 1) -> Work:
     """A whole step of stage 2, with reading the file."""
     model = colada.load_model()
     choose_weights(model, 2)
-    optimizer, batches = Optimizer(model.parameters(), 1e-5, 1000), Batches([[colada.load(path)]], colada.Recipe(), size)
+    optimizer, batches = (
+        Optimizer(model.parameters(), 1e-5, 1000),
+        Batches([[colada.load(path)]], colada.Recipe(), size),
+    )
 
     def step() -> None:
         model.zero_grad()
@@ -74,7 +77,14 @@ def training_megabytes(make_step: Callable[[Path], Work], path: Path) -> float:
 
 def row(work: str, peer: str, ours: float, theirs: float, target: str, unit: str = "ms") -> list[str]:
     scale = 1000 if unit == "ms" else 1
-    return [work, f"{ours * scale:,.1f} {unit}", peer, f"{theirs * scale:,.1f} {unit}", f"**{theirs / ours:.1f}×**", target]
+    return [
+        work,
+        f"{ours * scale:,.1f} {unit}",
+        peer,
+        f"{theirs * scale:,.1f} {unit}",
+        f"**{theirs / ours:.1f}×**",
+        target,
+    ]
 
 
 @torch.inference_mode()
@@ -85,10 +95,22 @@ def inference(big: Path, single: Path) -> list[list[str]]:
     whole, cropped = (seconds(partial(varnet, *varnet_inputs(big, each)), 8) for each in (False, True))
     one_coil = seconds(lambda: model.reconstruct(colada.load(single).undersample(4)))
     rows = [
-        row("16 coils, 640×320, file to image", "VarNet, forward only", ours, whole, "20×" if DEVICE.type == "cpu" else "12×"),
+        row(
+            "16 coils, 640×320, file to image",
+            "VarNet, forward only",
+            ours,
+            whole,
+            "20×" if DEVICE.type == "cpu" else "12×",
+        ),
         row("the same, for each slice of a volume", "the same", volume, whole, "20×"),
         row("the same, one slice", "VarNet, readout already cropped", ours, cropped, "10×"),
-        row("one coil, 320×320, file to image", "U-Net, forward only", one_coil, seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE))), "1×"),
+        row(
+            "one coil, 320×320, file to image",
+            "U-Net, forward only",
+            one_coil,
+            seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE))),
+            "1×",
+        ),
     ]
     if DEVICE.type == "cuda":
         torch.set_float32_matmul_precision("high")
@@ -105,8 +127,21 @@ def inference(big: Path, single: Path) -> list[list[str]]:
 
 def training(big: Path) -> list[list[str]]:
     rows = [
-        row("stage 2, for each slice of 16 coils", "VarNet", seconds(our_step(big, BATCH), 4) / BATCH, seconds(varnet_step(big)), "15×"),
-        row("its peak memory", "VarNet", training_megabytes(our_step, big), training_megabytes(varnet_step, big), "4×", "MB"),
+        row(
+            "stage 2, for each slice of 16 coils",
+            "VarNet",
+            seconds(our_step(big, BATCH), 4) / BATCH,
+            seconds(varnet_step(big)),
+            "15×",
+        ),
+        row(
+            "its peak memory",
+            "VarNet",
+            training_megabytes(our_step, big),
+            training_megabytes(varnet_step, big),
+            "4×",
+            "MB",
+        ),
     ]
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -129,5 +164,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as many, tempfile.TemporaryDirectory() as one:
         big = brain_file(Path(many, "big.h5"), slices=16 if DEVICE.type == "cuda" else 4)
         rows = inference(big, brain_file(Path(one, "single.h5"), coils=1, size=(320, 320))) + training(big)
-    note = f"{hardware()} Peers run as published, in float32. Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
+    note = f"{hardware()} Peers run as published, in float32. "
+    note += f"Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
     publish("speed.md", DEVICE.type, [["Work", "colada", "Peer", "Peer's", "Ratio", "Target"], *rows], note)

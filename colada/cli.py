@@ -110,9 +110,15 @@ COMMANDS = {
     ),
     "reconstruct": ("Write a model's images", f"data --out --model --acceleration {MASKING} --format --overwrite"),
     "evaluate": ("Score models, by default at 4X, 10X and 16X", f"data --out --model... --acceleration... {MASKING}"),
-    "study": ("Train and score a whole comparison", "data --val --out --steps --batch-size --seeds --size --part..."),
+    "study": (
+        "Train and score a whole comparison",
+        "data --val --out --steps --batch-size --seeds --size --part... --center-fraction",
+    ),
     "tutorials": ("Copy the tutorial notebooks into a folder", "--out --overwrite"),
-    "view": ("Open the viewer as a page of its own", "[data] --model... --port --no-browser"),
+    "view": (
+        "Open the viewer as a page of its own",
+        "[data] --model... --acceleration --center-fraction --port --no-browser",
+    ),
 }
 
 

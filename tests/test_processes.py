@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import colada
-from colada.training.model import load_tensors
+from colada.training.storage import load_tensors
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +38,8 @@ def command(images, tiny_recipe, tmp_path_factory):
 
 def start_and_wait_for(command, out, stage):
     """Starts a run that saves at every step, and returns once it is some way into `stage`."""
-    code = (
-        "import sys, colada.cli, colada.training.loop as loop; loop.CHECKPOINT_SECONDS = 0; sys.exit(colada.cli.main())"
-    )
+    code = "import sys, colada.cli, colada.training.journal as journal"
+    code += "; journal.CHECKPOINT_SECONDS = 0; sys.exit(colada.cli.main())"
     process = subprocess.Popen([sys.executable, "-c", code, *command, "--out", out], stderr=subprocess.PIPE, text=True)
     while not ((out / "metrics.csv").exists() and f"\n{stage},7," in (out / "metrics.csv").read_text()):
         assert process.poll() is None, process.stderr.read()

@@ -56,14 +56,14 @@ def read_npz(path: Path, options: ReadOptions) -> Scan:
 def _mat_array(path: Path, name: str) -> np.ndarray:
     if not h5py.is_hdf5(path):
         return scipy.io.loadmat(path, variable_names=[name])[name]
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         values = file[name][()].T
     return values["real"] + np.complex64(1j) * values["imag"] if values.dtype.names else values
 
 
 def read_mat(path: Path, options: ReadOptions) -> Scan:
     if h5py.is_hdf5(path):
-        with h5py.File(path, locking=False) as file:
+        with h5py.File(path) as file:
             shapes = {name: item.shape[::-1] for name, item in file.items() if isinstance(item, h5py.Dataset)}
     else:
         shapes = {name: shape for name, shape, _ in scipy.io.whosmat(path)}

@@ -25,7 +25,7 @@ SEQUENCES = {"AXT1": "T1", "AXT1PRE": "T1", "AXT1POST": "T1POST", "AXT2": "T2", 
 
 
 def _slice(path: Path, key: str, dtype: torch.dtype, shape: tuple[int, ...], index: int) -> Tensor:
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         values = torch.empty(file[key].shape[1:], dtype=dtype)
         file[key].read_direct(values.numpy(), index)
     return values.view(shape)
@@ -69,10 +69,11 @@ def _mask(stored: np.ndarray, slices: int, height: int, width: int) -> np.ndarra
 
 def read_fastmri(path: Path, options: ReadOptions) -> Scan:
     """A scan of a file with a `kspace` dataset."""
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         kspace = file["kspace"]
         slices, coils, height, width = shape = _kspace_shape(kspace)
-        header = Header.parse(np.ravel(file["ismrmrd_header"][()])[0]) if "ismrmrd_header" in file else Header()
+        xml = np.ravel(file["ismrmrd_header"][()])[0] if "ismrmrd_header" in file else None
+        header = Header.parse(xml) if xml else Header()
         transposed = height != width and header.encoded == (width, height)
         image_shape = header.image_shape(width, height)[::-1] if transposed else header.image_shape(height, width)
         key, reference = "reconstruction_rss" if kspace.ndim == 4 else "reconstruction_esc", None

@@ -64,7 +64,7 @@ class _Records:
     mix: np.ndarray | None
 
     def __call__(self, index: int) -> Tensor:
-        with h5py.File(self.path, locking=False) as file:
+        with h5py.File(self.path) as file:
             records = file[self.key][self.numbers[index]]
         coils, height, width = self.shape
         total, count = np.zeros((2, width, coils, height), np.complex64), np.zeros((2, width, 1, 1), np.float32)
@@ -100,7 +100,7 @@ def _affine(header: Header, heads: np.ndarray, image_shape: tuple[int, int]) -> 
 
 def read_ismrmrd(path: Path, options: ReadOptions, group: str = "dataset") -> Scan:
     """A 2D Cartesian scan. Each repetition, contrast, cardiac phase and set is a slice of its own."""
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         header, data = Header.parse(file[group]["xml"][0]), file[group]["data"]
         if header.encoded is None:
             raise ColadaError("its header has no encoded matrix size")
@@ -111,7 +111,7 @@ def read_ismrmrd(path: Path, options: ReadOptions, group: str = "dataset") -> Sc
         check_size((1, 1, *size))
         if len(data) > MAX_RECORDS:
             raise ColadaError(f"has {len(data):,} records, past the limit of {MAX_RECORDS:,}; split it")
-        heads = np.concatenate([data[start : start + 1024]["head"].copy() for start in range(0, len(data), 1024)])
+        heads = data.fields("head")[:]
         numbers = np.flatnonzero(~flagged(heads, *NOT_IMAGING) & (heads["encoding_space_ref"] == 0))
         if not len(numbers):
             raise ColadaError("has no imaging records")

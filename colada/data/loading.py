@@ -32,7 +32,7 @@ from ..progress import progress, say
 
 # %% ../../nbs/api/data/loading.ipynb #91d490a7
 def read_hdf5(path: Path, options: ReadOptions) -> Scan:
-    with h5py.File(path, locking=False) as file:
+    with h5py.File(path) as file:
         names = list(file)
         groups = [name for name in names if f"{name}/xml" in file and f"{name}/data" in file]
     if "kspace" in names:

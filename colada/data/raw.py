@@ -63,6 +63,20 @@ def _transposed(source: Callable[[int], Tensor], index: int) -> Tensor:
     return source(index).mT
 
 
+def _as_lines(mask: np.ndarray) -> np.ndarray:
+    """A stored `mask` (slices, H or 1, W or 1) without the axis along which it does not change."""
+    if (mask == mask[:, :1]).all():
+        return mask[:, :1]
+    return mask[..., :1] if (mask == mask[..., :1]).all() else mask
+
+
+def _believable(support: range | None, seen: np.ndarray) -> range:
+    """A header's `support`, unless the samples `seen` (readout, phase) have data where it claims padding."""
+    strength = np.nan_to_num(np.abs(seen)).mean(0)
+    padding = np.delete(strength, support) if support else strength
+    return support if support and not (padding > 1e-3 * strength.mean()).any() else range(len(strength))
+
+
 def raw_scan(
     source: Callable[[int], Tensor],
     shape: tuple[int, ...],
@@ -76,42 +90,35 @@ def raw_scan(
 ) -> Scan:
     """A scan of `shape` (slices, coils, H, W), with whatever its file says of `mask` (slices or 1, H or 1, W or 1).
 
+    `transposed` says that H is the phase axis, where the mask cannot tell.
     `probe` is one coil of a middle slice, if the reader can get that faster than `source` can.
     """
     check_size(shape)
-    slices, coils, *size = shape
+    slices, coils, height, width = shape
+    rows, columns = image_shape or (height, width)
     probe = source(slices // 2)[0].numpy() if probe is None else probe
-    if mask is None:
-        mask = acquired_samples(source, slices, probe)
-    elif (mask == mask[:, :1]).all():  # lines, stored as a full array
-        mask = np.broadcast_to(mask[:, :1], (len(mask), 1, size[1]))
-    elif (mask == mask[..., :1]).all():
-        mask = mask[..., :1]
+    mask = acquired_samples(source, slices, probe) if mask is None else _as_lines(mask)
+    probe = probe if probe.any() else source(slices // 2).abs().amax(0).numpy()
+    seen = np.where(mask[slices // 2 % len(mask)], probe, 0)
     if options.check_center:
-        seen = probe if probe.any() else source(slices // 2).abs().amax(0).numpy()
-        check_centered(np.where(mask[slices // 2 % len(mask)], seen, 0))
-    height, width = image_shape or size
-    if mask.shape[2] == 1 or (transposed and mask.all()):
-        source, size, (height, width), transposed = partial(_transposed, source), size[::-1], (width, height), True
-        mask = np.ones((1, 1, size[1]), bool) if mask.all() else mask.mT
-    else:
-        transposed = False
-    strength = np.nan_to_num(np.abs(probe.T if transposed else probe)).mean(0)
-    padding = ~np.isin(np.arange(size[1]), support or range(size[1]))
-    if padding.any() and strength[padding].mean() > 1e-3 * strength.mean():  # there is data, so the header is wrong
-        support = None
-    mask = mask & np.isin(np.arange(size[1]), support or range(size[1]))
+        check_centered(seen)
+
+    transposed = transposed if mask.all() else mask.shape[1] > mask.shape[2] == 1
+    if transposed:
+        source, seen, mask = partial(_transposed, source), seen.T, _as_lines(mask.mT)
+        height, width, rows, columns = width, height, columns, rows
+    support = _believable(support, seen)
+    mask = mask & np.isin(np.arange(width), support)
     if not mask.any((1, 2)).all():
         raise ColadaError("its mask is empty; check the file's `mask`")
-    support = gapless(mask) or support
     acquired = mask[:1] if (mask == mask[0]).all() else mask
     return Scan(
         source,
-        (coils, size[0], size[1]),
+        (coils, height, width),
         range(slices),
-        (height, width),
+        (rows, columns),
         acquired,
-        support or range(size[1]),
+        gapless(mask) or support,
         transposed=transposed,
         **details,
     )

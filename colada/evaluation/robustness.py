@@ -29,7 +29,10 @@ def lesion_contrast(model: Model, scan: Scan, acceleration: float) -> float:
 
 # %% ../../nbs/api/evaluation/robustness.ipynb #08997e0f
 def robustness(scans: Sequence[Scan], models: Sequence[Model]) -> DataFrame:
-    """Scores from 4X to 24X, with added noise and with an unseen mask kind at 10X, and lesion contrast."""
+    """Scores from 4X to 24X, with added noise and with an unseen mask kind at 10X, and lesion contrast.
+
+    The centre is always the default one, since a fixed centre would not fit all these rates.
+    """
     rates = [rate for rate in (4, 10, 16, 20, 24) if rate <= min(len(scan.support) for scan in scans)]
     sweep = evaluate(scans, models, accelerations=rates)
     parts = [sweep.assign(test="acceleration", setting=sweep["acceleration"])]

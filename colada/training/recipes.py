@@ -55,6 +55,11 @@ class Recipe(DataSettings, frozen=True):
     def has_encoder(self) -> bool:
         return self.network == "cascade" and self.encoder != "none"
 
+    @property
+    def slices(self) -> int:
+        """How many slices one device sees, over both stages."""
+        return self.pretrain_steps * self.pretrain_batch_size + self.steps * self.batch_size
+
     def change(self, **settings: Any) -> "Recipe":
         """A copy with other `settings`, each checked. Those that are None stay as they are."""
         changes = {key: value for key, value in settings.items() if value is not None}

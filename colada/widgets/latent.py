@@ -23,9 +23,8 @@ from ..errors import ColadaError
 from ..progress import progress
 from ..training.contrastive import diagnostics, nt_xent, similarities
 from ..training.model import Model, ModelLike, load_model
-from .controls import STYLE
+from .columns import STYLE, Column
 from .drawing import png
-from .viewer import Column
 
 # %% ../../nbs/api/widgets/latent.ipynb #ccdc5a2f
 MARKERS = {4: "o", 6: "s", 8: "^", 10: "D", 16: "*"}

@@ -19,8 +19,7 @@ from typing import Any
 
 import nbformat
 
-from ..data.loading import load_all
-from ..evaluation.scoring import ALL_MODELS, load_models
+from ..evaluation.scoring import ALL_MODELS
 from ..files import PathLike
 from .viewer import Viewer
 
@@ -45,9 +44,7 @@ def view(
     """Serves the viewer on loopback, behind a token, until interrupted. In a notebook, use `Viewer`."""
     from voila.app import Voila
 
-    load_models(models)  # a mistake is better told here than in a browser
-    if data is not None:
-        load_all(data, **options)
+    Viewer(data, models, **options).close()  # a mistake is better told here than in a browser
     request = {
         "data": data and os.fspath(data),
         "models": [os.fspath(model) for model in models],

@@ -19,7 +19,7 @@ from ..data.magnitude import demo_scan
 from ..data.scan import Scan
 from ..errors import ColadaError, each
 from ..evaluation.metrics import scores
-from ..evaluation.scoring import ALL_MODELS, Models, load_models
+from ..evaluation.scoring import ALL_MODELS, Models
 from ..progress import progress
 from .drawing import model_color
 from .viewer import Viewer
@@ -124,12 +124,7 @@ def stress_test(
 ) -> StressTest:
     """Scores `models` on every slice of `data` under `seeds` masks, at `acceleration` and at 4X."""
     scans = load_all(demo_scan() if data is None else data, **options)
-    viewer = Viewer(scans, list(load_models(models).values()))
-    viewer.mask, viewer.acceleration, viewer.center_fraction = (
-        mask,
-        acceleration,
-        center_fraction,
-    )  # refuses bad ones early
+    viewer = Viewer(scans, models, acceleration=acceleration, center_fraction=center_fraction)
     if seeds < 1:
         raise ColadaError("a stress test needs at least one seed")
 
