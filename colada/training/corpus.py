@@ -58,7 +58,7 @@ class Corpus:
             narrowest.undersample(max(recipe.accelerations), center_fraction=recipe.center_fraction)
             rates += recipe.accelerations
         return {
-            "supervision": f"{'with and without' if complete and partial else 'with' if complete else 'without'} references",
+            "supervision": " and ".join(["with"] * bool(complete) + ["without"] * bool(partial)) + " references",
             "trained_range": [round(min(rates), 1), round(max(rates), 1)],
             "simulated": any(scan.simulated for scan in self.scans),
         }
@@ -75,7 +75,7 @@ class Corpus:
         )
 
     def fingerprint(self, init: Model | None, ranks: int) -> str:
-        """A digest that tells whether a command continues the run in its folder. It gives away no name or patient."""
+        """A digest that tells whether a command continues the run in its folder. It gives away no patient."""
         digest = hashlib.sha256(str(ranks).encode())
         for scans in (self.labelled, self.unlabelled, self.validation):
             digest.update(

@@ -39,7 +39,8 @@ Gather = Callable[[Tensor], Tensor]  # joins a tensor from all ranks along its f
 
 def prediction_loss(model: Model, coil_images: Tensor, known: Measurement, examples: Examples) -> Tensor:
     """The recipe's loss, summed over `examples` in units of whole slices."""
-    return LOSSES[model.recipe.loss](error_image(coil_images, known, examples)).sum() * examples.share
+    name, weight = (model.recipe.loss, 1) if examples.complete else ("l1", 1 if model.recipe.loss == "l1" else 10)
+    return LOSSES[name](error_image(coil_images, known, examples)).sum() * weight * examples.share
 
 
 def slices_in(batch: Batch) -> float:
