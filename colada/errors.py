@@ -23,7 +23,7 @@ class ColadaError(ValueError):
 def lookup(table: Mapping[str, T], name: str, what: str) -> T:
     """`table[name]`, or an error that suggests the nearest name. `what` says what the table holds."""
     if name not in table:
-        nearest = difflib.get_close_matches(str(name), table, n=1, cutoff=0)[0]
+        nearest = difflib.get_close_matches(str(name).lower(), table, n=1, cutoff=0)[0]
         raise ColadaError(f"unknown {what} {name!r}; did you mean {nearest!r}? Choose from: {', '.join(table)}")
     return table[name]
 

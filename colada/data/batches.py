@@ -74,9 +74,7 @@ class Validation(Dataset[Batch]):
         if isinstance(scan.source, Simulated):
             scan = replace(scan, source=replace(scan.source, coils=int(rng.choice(settings.coils))))
         rates = np.resize(np.roll(settings.accelerations, -number), self.views).tolist()
-        return full_example(
-            scan.read(index), scan.support, scan.image_shape[0], settings.masks[0], rates, settings, rng
-        )
+        return full_example(scan, scan.read(index), settings.masks[0], rates, settings, rng)
 
 # %% ../../nbs/api/data/batches.ipynb #7b1c9edb
 @dataclass
@@ -125,5 +123,6 @@ class Batches(Dataset[Batch]):
             return partial_example(scan, index, rates, rng, self.held.get((scan, index)))
         if isinstance(scan.source, Simulated):
             kspace = augmented_kspace(scan.source, scan.indices[index], coils, strips, rng)
-            return full_example(kspace, scan.support, kspace.shape[1], kind, rates, settings, rng)
-        return full_example(scan.read(index), scan.support, scan.image_shape[0], kind, rates, settings, rng)
+        else:
+            kspace = scan.read(index)
+        return full_example(scan, kspace, kind, rates, settings, rng)

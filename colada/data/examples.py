@@ -79,16 +79,10 @@ def _example(
 
 # %% ../../nbs/api/data/examples.ipynb #aeb88b88
 def full_example(
-    kspace: Tensor,
-    support: range,
-    rows: int,
-    kind: str,
-    rates: Sequence[float],
-    settings: DataSettings,
-    rng: np.random.Generator,
+    scan: Scan, kspace: Tensor, kind: str, rates: Sequence[float], settings: DataSettings, rng: np.random.Generator
 ) -> Examples:
-    """One view at each of `rates` of the fully sampled `kspace` (coils, readout, phase)."""
-    height, width = kspace.shape[-2:]
+    """One view at each of `rates` of `kspace` (coils, readout, phase), a fully sampled slice or strip of `scan`."""
+    (height, width), support = kspace.shape[-2:], scan.support
     oddity = rng.random() if settings.vary_masks and len(support) == width else 1
     cut = int(width * rng.uniform(0.05, 0.25))
     sampled, speed_up = support, 1.0
@@ -103,10 +97,10 @@ def full_example(
             rng.uniform(0.15, 0.65) / rate if settings.vary_masks and rng.random() < 0.25 else settings.center_fraction
         )
         views.append(
-            draw_mask(kind, Sampling((height, width), rate, fraction, int(rng.integers(2**32)), support=sampled))
+            draw_mask(kind, Sampling((height, width), rate, fraction, int(rng.integers(2**32)), "", sampled, scan.echo))
         )
     padding = ~np.isin(np.arange(width), support)
-    return _example(kspace, np.broadcast_to(~padding, views[0].shape), views, padding, rows)
+    return _example(kspace, np.broadcast_to(~padding, views[0].shape), views, padding, min(scan.image_shape[0], height))
 
 # %% ../../nbs/api/data/examples.ipynb #2f38ebcc
 def partial_example(

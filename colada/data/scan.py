@@ -38,6 +38,7 @@ class Scan:
     image_shape: tuple[int, int]  # the middle of the field of view, which references and outputs show
     acquired: np.ndarray  # bool (file's slices or 1, readout or 1, phase): the samples in the file
     support: range  # the lines between the zero padding
+    echo: int = 0  # how many lines off centre k-space peaks, if that is far
     kept: np.ndarray | None = None  # bool (readout or 1, phase): the samples that `undersample` kept
     stored_reference: Callable[[int], Tensor] | None = None
     transposed: bool = False  # the file has phase before readout, and so do outputs
@@ -82,7 +83,9 @@ class Scan:
         """How many lines in the centre are measured without a gap."""
         mask = self.mask(0)
         runs, _ = ndimage.label(mask[len(mask) // 2])
-        return self.stated_center_lines or int((mask[len(mask) // 2] & (runs == runs[len(runs) // 2])).sum())
+        return self.stated_center_lines or int(
+            (mask[len(mask) // 2] & (runs == runs[len(runs) // 2 + self.echo])).sum()
+        )
 
     def mask(self, index: int = 0) -> np.ndarray:
         """The measured samples of a slice: bool (1, phase) for lines, (readout, phase) for points."""
@@ -136,7 +139,7 @@ class Scan:
             if not self.fully_sampled:
                 raise ColadaError(f"is already undersampled ({self.acceleration:.1f}X); leave out the acceleration")
             sampling = Sampling(
-                self.slice_shape[1:], acceleration, center_fraction, seed, stem(self.name), self.support
+                self.slice_shape[1:], acceleration, center_fraction, seed, stem(self.name), self.support, self.echo
             )
         center = None if mask.startswith("fastmri") else sampling.budget(len(self.support))[1]
         kept = draw_mask(mask, sampling) & ~self.padding

@@ -29,6 +29,7 @@ class Sampling:
     seed: int = 0
     name: str = ""  # the file's name without its suffix; with `seed` it decides the draw
     support: range | None = None  # the lines that are not zero padding; all by default
+    echo: int = 0  # how many lines off centre k-space peaks; our line masks put their centre there
 
     def __post_init__(self) -> None:
         lines, rate, fraction = len(self.lines), self.acceleration, self.center_fraction
@@ -74,12 +75,12 @@ def frequencies(size: int) -> np.ndarray:
 def random_lines(sampling: Sampling) -> np.ndarray:
     """The centre and uniformly random other lines."""
     width = sampling.shape[1]
-    return sampling.choose(np.abs(frequencies(width)), sampling.rng().permutation(width))
+    return sampling.choose(np.abs(frequencies(width) - sampling.echo), sampling.rng().permutation(width))
 
 # %% ../../nbs/api/physics/masks.ipynb #e71eb2b5
 def equispaced_lines(sampling: Sampling) -> np.ndarray:
     """The centre and evenly spread other lines, from a random offset."""
-    distance = np.abs(frequencies(sampling.shape[1]))
+    distance = np.abs(frequencies(sampling.shape[1]) - sampling.echo)
     center = sampling.choose(distance, np.array([], int))
     others = sampling.lines[~center[sampling.lines]]
     count = sampling.budget(len(sampling.lines))[0] - center.sum()

@@ -129,7 +129,7 @@ def load_recipe(recipe: Recipe | PathLike) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     path = Path(recipe)
-    if path.suffix != ".toml":
+    if path.suffix.lower() != ".toml":
         return lookup(RECIPES, str(recipe), "recipe")
     with reading(path):
         if not path.is_file():
