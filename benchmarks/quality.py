@@ -16,7 +16,7 @@ from colada.evaluation.metrics import scores
 from colada.evaluation.scoring import ALL_MODELS
 from colada.physics.fourier import root_sum_of_squares, to_image
 
-RATES, WEIGHTS = (4, 10, 16), (0.001, 0.005, 0.02)
+RATES, WEIGHTS = (4, 10, 16), (0.001, 0.003, 0.02)
 
 
 def bart_images(scan: colada.Scan) -> list[np.ndarray]:
@@ -33,7 +33,7 @@ def bart_images(scan: colada.Scan) -> list[np.ndarray]:
         bart(f"ecalib -m1 -c0 -k6:{min(max(scan.center_lines // 2, 2), 6)}:1 -r24:{scan.center_lines}:1 k maps")
         images = []
         for weight in WEIGHTS:
-            for command in (f"pics -S -l1 -r{weight} -i50 k maps x", "fmac x maps coils", "fft -u 3 coils filled"):
+            for command in (f"pics -S -l1 -r{weight} -i100 k maps x", "fmac x maps coils", "fft -u 3 coils filled"):
                 bart(command)
             filled = torch.from_numpy(
                 np.fromfile(Path(folder, "filled.cfl"), np.complex64).reshape(*kspace.shape[::-1])[:, 0]
