@@ -6,12 +6,9 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api/package.ipynb #f4249563
+# %% ../nbs/api/package.ipynb #f71c9477
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
 
 # %% ../nbs/api/package.ipynb #141ce75a
 _MODULES = {
@@ -52,3 +49,36 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return ["__version__", *_HOMES]
+
+# %% ../nbs/api/package.ipynb #1f0472c4
+if TYPE_CHECKING:
+    from colada.data.info import info as info
+    from colada.data.loading import load as load
+    from colada.data.loading import load_all as load_all
+    from colada.data.magnitude import demo_scan as demo_scan
+    from colada.data.magnitude import phantoms as phantoms
+    from colada.data.outputs import simulate as simulate
+    from colada.data.patients import split as split
+    from colada.data.scan import Scan as Scan
+    from colada.errors import ColadaError as ColadaError
+    from colada.errors import SkippedFile as SkippedFile
+    from colada.evaluation.demo import demo as demo
+    from colada.evaluation.reconstruction import reconstruct as reconstruct
+    from colada.evaluation.scoring import evaluate as evaluate
+    from colada.evaluation.studies import study as study
+    from colada.evaluation.tables import paper_table as paper_table
+    from colada.models.backbones import BACKBONES as BACKBONES
+    from colada.models.consistency import DataConsistency as DataConsistency
+    from colada.physics.masks import MASKS as MASKS
+    from colada.training.contrastive import nt_xent as nt_xent
+    from colada.training.model import Model as Model
+    from colada.training.model import load_model as load_model
+    from colada.training.recipes import RECIPES as RECIPES
+    from colada.training.recipes import Recipe as Recipe
+    from colada.training.runs import Run as Run
+    from colada.training.train import train as train
+    from colada.widgets.latent import LatentExplorer as LatentExplorer
+    from colada.widgets.page import view as view
+    from colada.widgets.stress import stress_test as stress_test
+    from colada.widgets.tutorials import tutorials as tutorials
+    from colada.widgets.viewer import Viewer as Viewer

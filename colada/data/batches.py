@@ -76,7 +76,7 @@ class Validation(Dataset[Batch]):
         rates = np.resize(np.roll(settings.accelerations, -number), self.views).tolist()
         return full_example(scan, scan.read(index), settings.masks[0], rates, settings, rng)
 
-# %% ../../nbs/api/data/batches.ipynb #7b1c9edb
+# %% ../../nbs/api/data/batches.ipynb #09e05e12
 @dataclass
 class Batches(Dataset[Batch]):
     """Batch number `step`, with `size` slices for each of `ranks` ranks. The `pools` take turns."""
@@ -96,11 +96,8 @@ class Batches(Dataset[Batch]):
         turns = (np.arange(self.size * self.ranks) + index) % len(self.pools)
         examples = []
         for number, pool in enumerate(self.pools):
-            strips = (
-                settings.strips
-                if all(isinstance(scan.source, Simulated) and scan.fully_sampled for scan in pool)
-                else 1
-            )
+            images = all(isinstance(scan.source, Simulated) and scan.fully_sampled for scan in pool)
+            strips = settings.strips if images else 1
             places = np.flatnonzero(turns == number).repeat(strips)
             for draw, (place, picked) in enumerate(zip(places, spread_slices(pool, len(places), rng))):
                 if place // self.size == self.rank:

@@ -38,7 +38,7 @@ def series_in(folder: Path) -> list[list[Path]]:
             series[str(path)].append(path)
     return list(series.values())
 
-# %% ../../nbs/api/data/dicom.ipynb #aa16a0b6
+# %% ../../nbs/api/data/dicom.ipynb #2d7083e9
 def _images(first: Path, files: tuple[tuple[Path, int], ...]) -> np.ndarray:
     images = []
     for path, _ in files:
@@ -60,9 +60,8 @@ def read_dicom(path: Path, options: ReadOptions) -> Scan:
         (sum(int(each.get("NumberOfFrames") or 1) for each in headers), 1, first.Rows, first.Columns), read_whole=True
     )
 
-    along_row, along_column = np.reshape(first.get("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0], (2, 3)).astype(
-        float
-    )
+    orientation = first.get("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0]
+    along_row, along_column = np.array(orientation, float).reshape(2, 3)
     normal = np.cross(along_row, along_column)
     places = np.array(
         [each.get("ImagePositionPatient") or normal * each.get("InstanceNumber", 0) for each in headers], float

@@ -27,7 +27,7 @@ from ..physics.measurement import Measurement
 from ..physics.simulation import Scanner, positions, sample_at, simulate_coils, smooth_noise
 from ..physics.subsets import acquisition_chance, thin
 
-# %% ../../nbs/api/data/examples.ipynb #f2a78617
+# %% ../../nbs/api/data/examples.ipynb #3ba85c50
 class DataSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """The part of a recipe that decides what a model sees."""
 
@@ -36,11 +36,10 @@ class DataSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     center_fraction: float | None = Field(default=None, ge=0, le=1)
     vary_masks: bool = False  # other centre sizes, zero padding and partial Fourier
     thinning: tuple[Annotated[float, Field(gt=1)], ...] = Field(default=(1.25, 1.5, 2, 2.5), min_length=1)
-    coils: tuple[Annotated[int, Field(ge=1, le=MAX_COILS)], ...] = Field(
-        default=(1,), min_length=1
-    )  # for magnitude images
-    strips: int = Field(default=1, ge=1, le=16)  # magnitude images: a slice's pixels come from this many slices
     seed: int = Field(default=0, ge=0)
+    # For magnitude images
+    coils: tuple[Annotated[int, Field(ge=1, le=MAX_COILS)], ...] = Field(default=(1,), min_length=1)
+    strips: int = Field(default=1, ge=1, le=16)  # a slice's pixels come from this many slices
 
 # %% ../../nbs/api/data/examples.ipynb #57cb030f
 @dataclass
@@ -119,7 +118,7 @@ def partial_example(
     weight = scored / np.sqrt(acquisition_chance(acquired))
     return _example(scan.read(index), usable | scored, views, scan.padding, scan.image_shape[0], weight)
 
-# %% ../../nbs/api/data/examples.ipynb #40e0f995
+# %% ../../nbs/api/data/examples.ipynb #22f5756f
 def augmented_kspace(source: Simulated, index: int, coils: int, strips: int, rng: np.random.Generator) -> Tensor:
     """Centred k-space (coils, H / strips, W) of a randomly posed slice in a random scanner."""
     image = source.image(index)
@@ -134,9 +133,8 @@ def augmented_kspace(source: Simulated, index: int, coils: int, strips: int, rng
         if magnitude.mean() > 0.03:
             break
     blurred = F.avg_pool2d(magnitude[None], 3, 1, 1, count_include_pad=False)[0]
-    sharpened = magnitude + max(rng.uniform(-1.5, 1.5), 0) * (
-        magnitude - blurred
-    )  # stored images are softer than raw ones
+    sharpening = max(rng.uniform(-1.5, 1.5), 0)  # stored images are softer than raw ones
+    sharpened = magnitude + sharpening * (magnitude - blurred)
     shading = torch.exp(rng.uniform(0, 0.3) * smooth_noise(3, position, rng))
     magnitude = sharpened.clamp(min=0) ** rng.uniform(0.75, 1.35) * shading
     return to_kspace(simulate_coils(magnitude, coils, rng, Scanner.random(rng), position))

@@ -22,7 +22,7 @@ from ..physics.fourier import center_crop
 from ..physics.masks import Sampling, draw_mask
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/data/scan.ipynb #745a7acd
+# %% ../../nbs/api/data/scan.ipynb #1f453934
 def stem(name: str) -> str:
     """A file's name without its folders and suffix, where `.nii.gz` is one suffix."""
     return PurePath(name.removesuffix(".gz")).stem
@@ -83,9 +83,8 @@ class Scan:
         """How many lines in the centre are measured without a gap."""
         mask = self.mask(0)
         runs, _ = ndimage.label(mask[len(mask) // 2])
-        return self.stated_center_lines or int(
-            (mask[len(mask) // 2] & (runs == runs[len(runs) // 2 + self.echo])).sum()
-        )
+        central = mask[len(mask) // 2] & (runs == runs[len(runs) // 2 + self.echo])
+        return self.stated_center_lines or int(central.sum())
 
     def mask(self, index: int = 0) -> np.ndarray:
         """The measured samples of a slice: bool (1, phase) for lines, (readout, phase) for points."""

@@ -20,7 +20,7 @@ from .figures import save_figure
 from .tables import paired_difference, paper_table, write_csv, write_latex
 from ..files import write_text
 
-# %% ../../nbs/api/evaluation/report.ipynb #fa1022b5
+# %% ../../nbs/api/evaluation/report.ipynb #2cb31364
 QUESTIONS = {
     "Against the baselines": [
         ("colada", "unet"),
@@ -106,9 +106,9 @@ class Study:
             ylim=(len(names) - 0.5, -0.5),
         )
         axis.legend(frameon=False)
-        return {"differences": figure} | (
-            {} if self.robustness is None else {"robustness": _robustness_figure(self.robustness)}
-        )
+        if self.robustness is None:
+            return {"differences": figure}
+        return {"differences": figure, "robustness": _robustness_figure(self.robustness)}
 
     def _repr_html_(self) -> str:
         parts, figures = [f"<h1>COLADA study</h1><p>{escape(self.about)}</p>"], self.figures()
@@ -124,11 +124,8 @@ class Study:
 
     def save(self, folder: Path) -> None:
         """Writes `summary.html`, and each table and figure as a file of its own."""
-        for name, rows in {
-            "scores": self.scores,
-            "differences": self.differences,
-            "robustness": self.robustness,
-        }.items():
+        data = {"scores": self.scores, "differences": self.differences, "robustness": self.robustness}
+        for name, rows in data.items():
             if rows is not None:
                 write_csv(rows, folder / f"{name}.csv")
         for name, table in self.tables().items():

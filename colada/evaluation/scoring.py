@@ -36,7 +36,7 @@ def load_models(models: Models) -> dict[str, Model]:
         loaded[f"{model.name} ({len(loaded) + 1})" if model.name in loaded else model.name] = model
     return loaded
 
-# %% ../../nbs/api/evaluation/scoring.ipynb #1ff1c9ad
+# %% ../../nbs/api/evaluation/scoring.ipynb #d1b910f9
 def evaluate(
     data: Data,
     models: Models = "colada",
@@ -55,6 +55,8 @@ def evaluate(
 
     def work(scan: Scan) -> list[dict[str, Any]]:
         reference, middle, rows = scan.reference(), len(scan) // 2, []
+        kind = mask if scan.fully_sampled else "acquired"
+        about = {"subject": subjects[patient_of(scan)], "mask": kind, "seed": seed, "simulated": scan.simulated}
         versions = {round(scan.acceleration, 1): scan}
         if scan.fully_sampled:
             versions = {rate: scan.undersample(rate, mask, seed, center_fraction) for rate in rates}
@@ -62,19 +64,9 @@ def evaluate(
             shown = Comparison(scan.sequence, scan.upright(reference[middle].copy()), {}, measured.mask(middle))
             for name, model in loaded.items():
                 images = model.reconstruct(measured)
+                case = {"model": name, "file": scan.name, "sequence": scan.sequence, "acceleration": rate}
                 with reading(scan.name):
-                    row = {
-                        "model": name,
-                        "file": scan.name,
-                        "sequence": scan.sequence,
-                        "acceleration": rate,
-                        **scores(reference, images),
-                    }
-                kind = mask if scan.fully_sampled else "acquired"
-                rows.append(
-                    row
-                    | {"subject": subjects[patient_of(scan)], "mask": kind, "seed": seed, "simulated": scan.simulated}
-                )
+                    rows.append(case | scores(reference, images) | about)
                 shown.images[name] = scan.upright(images[middle].copy())
             if rate in pictures and len(pictures[rate]) < 4:
                 pictures[rate].setdefault(scan.sequence, shown)
@@ -85,10 +77,9 @@ def evaluate(
         folder = Path(out).expanduser()
         write_csv(table, folder / "scores.csv")
         write_latex(paper_table(table), folder / "table.tex")
+        source = ", simulated k-space" if table["simulated"].any() else ""
         for rate, shown in pictures.items():
-            caption = f"{rate:g}X, {mask} mask, seed {seed}" + (
-                ", simulated k-space" if table["simulated"].any() else ""
-            )
+            caption = f"{rate:g}X, {mask} mask, seed {seed}{source}"
             if shown:
                 save_figure(comparison_figure(list(shown.values()), caption), folder / f"figure-{rate:g}X.png")
     return table

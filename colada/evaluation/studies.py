@@ -43,7 +43,7 @@ PARTS = {
     "robustness": TABLE,
 }
 
-# %% ../../nbs/api/evaluation/studies.ipynb #c34b0ac0
+# %% ../../nbs/api/evaluation/studies.ipynb #ef2471dc
 PRETRAINING_SHARE = 0.1
 
 
@@ -54,9 +54,8 @@ def arm_recipe(arm: str, steps: int, batch_size: int, **settings: Any) -> Recipe
     )
     if not recipe.pretrain_steps:
         return recipe
-    multiple = max(
-        min(recipe.pretrain_batch_size // recipe.strips // batch_size, steps // 2), 1
-    )  # NT-Xent needs negatives
+    # NT-Xent needs negatives, so a step of stage 1 may take a multiple of the batch
+    multiple = max(min(recipe.pretrain_batch_size // recipe.strips // batch_size, steps // 2), 1)
     pretrain_steps = max(round(PRETRAINING_SHARE * steps / multiple), 1)
     return recipe.change(
         pretrain_steps=pretrain_steps,
@@ -64,7 +63,7 @@ def arm_recipe(arm: str, steps: int, batch_size: int, **settings: Any) -> Recipe
         steps=steps - pretrain_steps * multiple,
     )
 
-# %% ../../nbs/api/evaluation/studies.ipynb #c94f1b44
+# %% ../../nbs/api/evaluation/studies.ipynb #c4611699
 def arm_data(arm: str, scans: list[Scan], center_fraction: float | None = None) -> tuple[list[Scan], list[Scan] | None]:
     """The `data` and the `unlabelled` of `arm`."""
     cohort = [scan.undersample(4, center_fraction=center_fraction).as_acquired() for scan in scans]
@@ -72,9 +71,8 @@ def arm_data(arm: str, scans: list[Scan], center_fraction: float | None = None) 
         [scan for scan in scans if scan.sequence == name] for name in dict.fromkeys(scan.sequence for scan in scans)
     ]
     three = [scan for scan in chain(*zip_longest(*by_sequence)) if scan][:3]
-    return {"cohort": (cohort, None), "three": (three, None), "three-and-cohort": (three, cohort)}.get(
-        arm, (scans, None)
-    )
+    special = {"cohort": (cohort, None), "three": (three, None), "three-and-cohort": (three, cohort)}
+    return special.get(arm, (scans, None))
 
 
 def study(

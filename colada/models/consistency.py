@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from ..physics.fourier import by_coils, coil_sum
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/models/consistency.ipynb #b772ad21
+# %% ../../nbs/api/models/consistency.ipynb #28562341
 def consistent_coil_images(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Hard consistency: the coil images of `image` (batch, 1, rows, phase), with every measured sample put back."""
     missing = (~measurement.mask).to(measurement.kspace.dtype)
-    parts = by_coils(measurement.kspace, sensitivities)
-    return torch.cat(
-        [measurement.ifft(measured.addcmul(measurement.fft(maps * image), missing)) for measured, maps in parts], 1
-    )
+    parts = []
+    for measured, maps in by_coils(measurement.kspace, sensitivities):
+        filled = measured.addcmul(measurement.fft(maps * image), missing)  # measured + estimate × missing
+        parts.append(measurement.ifft(filled))
+    return torch.cat(parts, 1)
 
 # %% ../../nbs/api/models/consistency.ipynb #d51db6cd
 def mismatch(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:

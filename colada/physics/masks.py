@@ -102,7 +102,7 @@ def fastmri_lines(class_name: str, sampling: Sampling) -> np.ndarray:
         mask[:] = getattr(subsample, class_name)([fraction], [rate])((1, width, 2), seed=seed)[0].numpy().ravel()
     return mask & np.isin(np.arange(width), sampling.lines)
 
-# %% ../../nbs/api/physics/masks.ipynb #ac81efb7
+# %% ../../nbs/api/physics/masks.ipynb #25215f83
 def radius(shape: tuple[int, ...]) -> np.ndarray:
     """Each sample's distance from the centre of k-space, where the middle of an edge is at 1."""
     return np.hypot(*np.meshgrid(*(2 * frequencies(size) / size for size in shape), indexing="ij"))
@@ -123,9 +123,8 @@ def poisson_points(sampling: Sampling) -> np.ndarray:
     inside, disc = clearance[reach:-reach, reach:-reach], radius((2 * reach, 2 * reach)) * reach
     order: list[int] = []
     gap = reach / spacing.max()
-    while len(order) < distance.size and np.isin(np.array(order) % distance.shape[1], sampling.lines).sum() < (
-        distance.shape[0] * len(sampling.lines) / sampling.acceleration
-    ):
+    wanted = distance.shape[0] * len(sampling.lines) / sampling.acceleration
+    while len(order) < distance.size and np.isin(np.array(order) % distance.shape[1], sampling.lines).sum() < wanted:
         for dart in darts[(inside >= gap * spacing).ravel()[darts]].tolist():
             y, x = divmod(dart, distance.shape[1])
             if inside[y, x] >= gap * spacing[y, x]:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .fourier import by_coils, center_crop, coil_sum, root_sum_of_squares, to_image
 
-# %% ../../nbs/api/physics/measurement.ipynb #0d025638
+# %% ../../nbs/api/physics/measurement.ipynb #6981b436
 @dataclass(frozen=True)
 class Measurement:
     """A batch of measured slices."""
@@ -80,9 +80,8 @@ class Measurement:
     def echo(self) -> tuple[Tensor, Tensor]:
         """Each slice's strongest sample, as signed frequencies (batch, 1, 1, 1) along rows and phase."""
         height, width = self.mask.shape[-2:]
-        peak = (
-            coil_sum(self.kspace, self.kspace).real.sum_to_size(self.mask.shape).flatten(1).argmax(1).view(-1, 1, 1, 1)
-        )
+        power = coil_sum(self.kspace, self.kspace).real.sum_to_size(self.mask.shape)
+        peak = power.flatten(1).argmax(1).view(-1, 1, 1, 1)
         return wrapped(peak // width, height), wrapped(peak % width, width)
 
     def combined(self, sensitivities: Tensor) -> Tensor:

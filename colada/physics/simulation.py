@@ -45,7 +45,7 @@ class Scanner:
             noise=math.exp(rng.uniform(math.log(0.002), math.log(0.03))),
         )
 
-# %% ../../nbs/api/physics/simulation.ipynb #e92cdd6b
+# %% ../../nbs/api/physics/simulation.ipynb #e3466dc4
 def positions(shape: tuple[int, ...]) -> Tensor:
     """Each pixel's centre as x + iy, where the image spans -1 to 1 on both axes."""
     y, x = ((2 * torch.arange(size) + 1) / size - 1 for size in shape)
@@ -70,9 +70,8 @@ def ring_of_coils(coils: int, position: Tensor, rng: np.random.Generator, scanne
     offset = position - torch.tensor(places, dtype=torch.complex64)[:, None, None]
     x, y = offset.real.contiguous(), offset.imag.contiguous()
     magnitude = 1 / (x**2 + y**2 + scanner.coil_depth)
-    phase = scanner.coil_winding * torch.atan2(y, x) + 2 * math.pi * torch.from_numpy(
-        rng.random((coils, 1, 1), np.float32)
-    )
+    turns = torch.from_numpy(rng.random((coils, 1, 1), np.float32))
+    phase = scanner.coil_winding * torch.atan2(y, x) + 2 * math.pi * turns
     magnitude /= root_sum_of_squares(magnitude)
     return torch.complex(magnitude * phase.cos(), magnitude * phase.sin())
 

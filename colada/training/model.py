@@ -52,7 +52,7 @@ def build_network(recipe: Recipe) -> Reconstructor:
         recipe.refine_at,
     )
 
-# %% ../../nbs/api/training/model.ipynb #2aaae140
+# %% ../../nbs/api/training/model.ipynb #b50a41b8
 class Model(nn.Module):
     """The network of `recipe`, ready for scans. `record` says how it was trained."""
 
@@ -111,19 +111,13 @@ class Model(nn.Module):
     def save(self, path: PathLike, dtype: torch.dtype = torch.float32) -> None:
         """Writes one safetensors file that `load_model` needs nothing else to open."""
         about = {"recipe": self.recipe.model_dump(), "record": self.record}
-        save_tensors(
-            path,
-            {key: each.to(dtype) if each.is_floating_point() else each for key, each in self.state_dict().items()},
-            about,
-        )
+        tensors = {key: each.to(dtype) if each.is_floating_point() else each for key, each in self.state_dict().items()}
+        save_tensors(path, tensors, about)
 
     def __repr__(self) -> str:
         about = {"parameters": f"{sum(weights.numel() for weights in self.parameters()):,}", **self.record}
-        return (
-            f"Model({self.name}, "
-            + ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items())
-            + ")"
-        )
+        facts = ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items())
+        return f"Model({self.name}, {facts})"
 
 # %% ../../nbs/api/training/model.ipynb #5f82257f
 SHIPPED = {

@@ -81,7 +81,7 @@ def _settle(recipe: Recipe | PathLike | None, init: Model | None, settings: dict
     chosen.check()
     return chosen
 
-# %% ../../nbs/api/training/train.ipynb #943e24f0
+# %% ../../nbs/api/training/train.ipynb #a7aa7c77
 def train(
     data: Data,
     out: PathLike,
@@ -124,11 +124,8 @@ def train(
         with closing(Journal(run, model, on_log)) as journal:
             position = journal.position
             if fabric.is_global_zero:
-                verb = (
-                    f"Resuming stage {position.stage} at step {position.step}: training"
-                    if position.step > 0
-                    else "Training"
-                )
+                resuming = f"Resuming stage {position.stage} at step {position.step}: training"
+                verb = resuming if position.step > 0 else "Training"
                 say(f"{verb} {corpus.describe(model.record)}, on {fabric.world_size} × {fabric.device.type}")
             fabric.barrier()  # every rank has read the checkpoint before any is written
             if position.stage == 1:

@@ -18,7 +18,7 @@ from ..errors import ColadaError, lookup
 from ..physics.masks import MASKS
 from .frames import Settings
 
-# %% ../../nbs/api/widgets/controls.ipynb #68ad2d89
+# %% ../../nbs/api/widgets/controls.ipynb #90e84333
 FASTEST = 32
 
 
@@ -50,9 +50,7 @@ class Controls:
         self.shown = {
             name: widgets.Checkbox(True, description=name, indent=False, layout={"width": "auto"}) for name in models
         }
-        self.choices[
-            "center_fraction"
-        ].tooltip = "The share of lines kept in the centre; 0 stands for 0.32 / acceleration"
+        self.choices["center_fraction"].tooltip = "The share of lines in the centre; 0 stands for 0.32 / acceleration"
         self.choices["noise"].tooltip = "Added noise, as a share of the slice's maximum"
         for control in (self.choices | self.looks).values():
             control.layout.width, control.style.description_width = "auto", "92px"

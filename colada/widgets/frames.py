@@ -21,7 +21,7 @@ from ..training.model import Model
 
 T = TypeVar("T")
 
-# %% ../../nbs/api/widgets/frames.ipynb #55ef9869
+# %% ../../nbs/api/widgets/frames.ipynb #bf57b29f
 @dataclass(frozen=True)
 class Settings:
     """All that decides a reconstruction. A scan that was acquired undersampled keeps its own mask."""
@@ -93,12 +93,10 @@ class Frames:
         """What `model` makes of the slice."""
 
         def compute() -> Frame:
-            image, reference = (
-                settings.scan.upright(model.reconstruct(self.measured(settings))[0]),
-                self.reference(settings),
-            )
-            return Frame(
-                image, scores(reference[None], image[None]) if reference is not None and reference.any() else None
-            )
+            image = settings.scan.upright(model.reconstruct(self.measured(settings))[0])
+            reference = self.reference(settings)
+            if reference is None or not reference.any():
+                return Frame(image)
+            return Frame(image, scores(reference[None], image[None]))
 
         return self.remember((settings, model), compute, lambda frame: frame.image.nbytes)

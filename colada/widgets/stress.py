@@ -24,7 +24,7 @@ from ..progress import progress
 from .drawing import model_color
 from .viewer import Viewer
 
-# %% ../../nbs/api/widgets/stress.ipynb #f6a0e8e6
+# %% ../../nbs/api/widgets/stress.ipynb #9f2589e0
 USUAL = 4
 
 
@@ -131,23 +131,14 @@ def stress_test(
     def sweep(scan: Scan) -> list[dict[str, Any]]:
         reference, rows = scan.reference(), []
         about = {"file": scan.name, "scan": scans.index(scan), "mask": mask, "center_fraction": center_fraction}
-        for seed, rate in progress(
-            list(itertools.product(range(seeds), {USUAL, acceleration})), scan.name, leave=False
-        ):
+        masks = list(itertools.product(range(seeds), {USUAL, acceleration}))
+        for seed, rate in progress(masks, scan.name, leave=False):
             measured = scan.undersample(rate, mask, seed, center_fraction)
             for name, model in viewer.models.items():
                 for index, (truth, image) in enumerate(zip(reference, model.reconstruct(measured))):
                     if truth.any():
-                        rows.append(
-                            {
-                                "model": name,
-                                **about,
-                                "slice": index,
-                                "seed": seed,
-                                "acceleration": rate,
-                                **scores(truth[None], image[None]),
-                            }
-                        )
+                        case = {"model": name, **about, "slice": index, "seed": seed, "acceleration": rate}
+                        rows.append(case | scores(truth[None], image[None]))
         return rows
 
     return StressTest(

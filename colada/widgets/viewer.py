@@ -44,7 +44,7 @@ def _control(name: str) -> Any:
         lambda viewer, value: viewer.controls.set(name, value),
     )
 
-# %% ../../nbs/api/widgets/viewer.ipynb #cd19614f
+# %% ../../nbs/api/widgets/viewer.ipynb #80001428
 CURVE_RATES, REST_SECONDS = (4, 10, 16, 2, 32, 6, 24, 3, 8, 12), 0.4
 
 
@@ -74,11 +74,8 @@ class Viewer(widgets.VBox):
         self.acceleration, self.center_fraction = acceleration, center_fraction
         self.columns = {name: Column(name, model_color(number)) for number, name in enumerate(self.models)}
         self.truth, self.kspace = Column("reference"), Column("k-space")
-        self.message, self.scale, self.curve = (
-            widgets.HTML(),
-            widgets.HTML(),
-            widgets.HTML(layout={"flex": "1 1 460px"}),
-        )
+        self.message, self.scale = widgets.HTML(), widgets.HTML()
+        self.curve = widgets.HTML(layout={"flex": "1 1 460px"})
         self.error: str | None = None
         self._lock, self._request, self._panels_done, self._worker = RLock(), object(), Event(), LatestOnly()
         super().__init__(self._arrange())
@@ -197,19 +194,13 @@ class Viewer(widgets.VBox):
         measured, reference = self.frames.measured(settings), self.frames.reference(settings)
         mask, zero_filled = measured.mask(), self.frames.frame(settings, self.models["zero-filled"]).image
         truth = np.zeros_like(zero_filled) if reference is None else reference
-        pictures = self.frames.remember(
-            (settings, look),
-            lambda: (
-                png(truth[look.region(truth)] / (truth.max() or 1), *look.grey),
-                png(
-                    np.resize(mask, (len(truth) * mask.shape[1] // truth.shape[1], mask.shape[1]))
-                    if len(mask) == 1
-                    else mask
-                ),
-                _kspace_png(measured),
-            ),
-            lambda pictures: sum(map(len, pictures)),
-        )
+
+        def draw() -> tuple[bytes, bytes, bytes]:
+            rows = len(truth) * mask.shape[1] // truth.shape[1] if len(mask) == 1 else len(mask)
+            visible = truth[look.region(truth)] / (truth.max() or 1)
+            return png(visible, *look.grey), png(np.broadcast_to(mask, (rows, mask.shape[1]))), _kspace_png(measured)
+
+        pictures = self.frames.remember((settings, look), draw, lambda pictures: sum(map(len, pictures)))
         kind = "lines" if len(mask) == 1 else "points"
         self.truth.fill(
             *pictures[:2], f"mask: <b>{measured.acceleration:.1f}X</b><br>{mask.sum():,} of {mask.size:,} {kind}"
@@ -218,36 +209,26 @@ class Viewer(widgets.VBox):
         self.scale.value = "" if reference is None else error_scale(look.error_range)
         if reference is None:
             self._say(f"No scores: this scan was acquired at {measured.acceleration:.1f}X, so it has no reference.")
+        elif not reference.any():
+            self._say("No scores: this slice is empty.")
         else:
-            self._say(
-                "No scores: this slice is empty."
-                if not reference.any()
-                else "K-space is simulated from a magnitude image." * measured.simulated
-            )
+            self._say("K-space is simulated from a magnitude image." if measured.simulated else "")
         self._draw_curve(settings)
 
     def _draw(self, name: str, settings: Settings, look: Look) -> None:
         frame, reference = self.frames.frame(settings, self.models[name]), self.frames.reference(settings)
-        peak = (
-            self.frames.frame(settings, self.models["zero-filled"]).image if reference is None else reference
-        ).max() or 1
-        region = look.region(frame.image)
-        upper, lower = self.frames.remember(
-            (settings, look, name),
-            lambda: (
-                png(frame.image[region] / peak, *look.grey),
-                None
-                if reference is None
-                else png(np.abs(frame.image - reference)[region] / peak, 0, look.error_range, ERROR_COLORS),
-            ),
-            lambda pictures: 2 * len(pictures[0]),
-        )
-        text = (
-            "PSNR <b>{psnr:.2f} dB</b><br>SSIM {ssim:.3f} · NMSE {nmse:.4f}".format(**frame.scores)
-            if frame.scores
-            else ""
-        )
-        self.columns[name].fill(upper, lower, text)
+        zero_filled = self.frames.frame(settings, self.models["zero-filled"]).image
+        peak, region = (zero_filled if reference is None else reference).max() or 1, look.region(frame.image)
+
+        def draw() -> tuple[bytes, bytes | None]:
+            picture = png(frame.image[region] / peak, *look.grey)
+            if reference is None:
+                return picture, None
+            return picture, png(np.abs(frame.image - reference)[region] / peak, 0, look.error_range, ERROR_COLORS)
+
+        upper, lower = self.frames.remember((settings, look, name), draw, lambda pictures: 2 * len(pictures[0]))
+        caption = "PSNR <b>{psnr:.2f} dB</b><br>SSIM {ssim:.3f} · NMSE {nmse:.4f}"
+        self.columns[name].fill(upper, lower, caption.format(**frame.scores) if frame.scores else "")
 
     def _draw_curve(self, settings: Settings) -> None:
         curves: dict[str, dict[float, float]] = {name: {} for name in self.models}
@@ -274,9 +255,8 @@ class Viewer(widgets.VBox):
         for _ in range(20):
             time.sleep(REST_SECONDS / 20)
             yield
-        for rate, name in itertools.product(
-            CURVE_RATES if settings.scan.fully_sampled and not self.error else (), self.shown
-        ):
+        rates = CURVE_RATES if settings.scan.fully_sampled and not self.error else ()
+        for rate, name in itertools.product(rates, self.shown):
             with suppress(ColadaError):  # a rate that this centre or width rules out is a gap in the curve
                 update(name, rate)
             yield
