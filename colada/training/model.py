@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SHIPPED', 'ModelLike', 'build_network', 'Model', 'load_model']
 
-# %% ../../nbs/api/training/model.ipynb #6b18a14c
+# %% ../../nbs/api/training/model.ipynb #b664cca0
 from collections.abc import Iterator
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import colada
 from ..data.scan import Scan
 from ..errors import ColadaError, lookup, reading
 from ..files import PathLike
@@ -119,10 +119,8 @@ class Model(nn.Module):
         facts = ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items())
         return f"Model({self.name}, {facts})"
 
-# %% ../../nbs/api/training/model.ipynb #5f82257f
-SHIPPED = {
-    name: Path(colada.__file__).with_name("weights") / f"{name}.safetensors" for name in ("colada", "unet", "d5c5")
-}
+# %% ../../nbs/api/training/model.ipynb #8c209a45
+SHIPPED = {name: Path(str(files("colada")), "weights", f"{name}.safetensors") for name in ("colada", "unet", "d5c5")}
 ModelLike = Model | PathLike
 
 

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['tutorials']
 
-# %% ../../nbs/api/widgets/tutorials.ipynb #d364dd70
+# %% ../../nbs/api/widgets/tutorials.ipynb #d0c74324
+from importlib.resources import files
 from pathlib import Path
 
-import colada
 from ..files import PathLike, write_text
 
-# %% ../../nbs/api/widgets/tutorials.ipynb #309478f5
+# %% ../../nbs/api/widgets/tutorials.ipynb #817105e0
 def tutorials(out: PathLike, overwrite: bool = False) -> list[Path]:
     """Copies the tutorial notebooks into `out`, and returns their paths."""
-    sources = sorted(Path(colada.__file__).with_name("lessons").glob("*.ipynb"))
+    sources = sorted(Path(str(files("colada")), "lessons").glob("*.ipynb"))
     for source in sources:
         write_text(Path(out, source.name), source.read_text(encoding="utf-8"), overwrite)
     return [Path(out, source.name) for source in sources]
