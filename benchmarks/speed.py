@@ -15,7 +15,7 @@ from lightning_fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
 import colada
-from colada.data.batches import Batches
+from colada.data.batches import Batches, collate
 from colada.models.consistency import mismatch
 from colada.physics.coils import estimate_sensitivities
 from colada.physics.fourier import to_kspace
@@ -58,7 +58,7 @@ def our_step(path: Path, size: int = 1) -> Work:
 
     def step() -> None:
         model.zero_grad()
-        reconstruction(model, move_data_to_device(batches[0], DEVICE))["loss"].backward()
+        reconstruction(model, collate(move_data_to_device(batches[0], DEVICE)))["loss"].backward()
         optimizer.clip()
         optimizer.step(0)
 

@@ -21,17 +21,18 @@ from .scan import Scan
 from ..errors import ColadaError, SkippedFile
 from ..physics.subsets import hold_back
 
-# %% ../../nbs/api/data/batches.ipynb #c58311c8
+# %% ../../nbs/api/data/batches.ipynb #488ccca5
 Batch = list[Examples]
 Slice = tuple[Scan, int]
 _TENSORS = ("kspace", "known", "views", "padding", "weight")
 
 
 def collate(examples: Iterable[Examples]) -> Batch:
-    """Joins the examples that have the same shapes."""
+    """Joins the examples that have the same shapes, but for large ones on a CPU."""
     groups = defaultdict(list)
-    for example in examples:
-        groups[example.kspace.shape, example.views.shape, example.rows, example.complete, example.share].append(example)
+    for each in examples:
+        apart = each.kspace.is_cpu and each.kspace[0].numel() > 2**20 and id(each)
+        groups[each.kspace.shape[1:], each.views.shape[1:], each.rows, each.complete, each.share, apart].append(each)
     for first, *rest in groups.values():
         for name in _TENSORS if rest else ():
             setattr(first, name, torch.cat([getattr(each, name) for each in (first, *rest)]))

@@ -20,15 +20,15 @@ from .scan import Scan
 from .sources import ReadOptions, check_size
 from ..errors import ColadaError
 
-# %% ../../nbs/api/data/fastmri_files.ipynb #14e50744
+# %% ../../nbs/api/data/fastmri_files.ipynb #020fcf21
 SEQUENCES = {"AXT1": "T1", "AXT1PRE": "T1", "AXT1POST": "T1POST", "AXT2": "T2", "AXFLAIR": "FLAIR"}
 
 
-def _slice(path: Path, key: str, dtype: torch.dtype, shape: tuple[int, ...], index: int) -> Tensor:
+def _slice(path: Path, key: str, dtype: type, shape: tuple[int, ...], index: int) -> Tensor:
     with h5py.File(path) as file:
-        values = torch.empty(file[key].shape[1:], dtype=dtype)
-        file[key].read_direct(values.numpy(), index)
-    return values.view(shape)
+        values = np.empty(file[key].shape[1:], dtype)  # NumPy asks for huge pages, which fill faster than PyTorch's
+        file[key].read_direct(values, index)
+    return torch.from_numpy(values).view(shape)
 
 
 def _text(file: h5py.File, attribute: str) -> str:
@@ -81,10 +81,10 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
             count, *image_shape = file[key].shape
             if count != slices or len(image_shape) != 2 or image_shape[0] > height or image_shape[1] > width:
                 raise ColadaError(f"`{key}` {file[key].shape} does not fit `kspace` {kspace.shape}")
-            reference = partial(_slice, path, key, torch.float32, tuple(image_shape))
+            reference = partial(_slice, path, key, np.float32, tuple(image_shape))
         acquisition = _text(file, "acquisition")
         return raw_scan(
-            partial(_slice, path, "kspace", torch.complex64, shape[1:]),
+            partial(_slice, path, "kspace", np.complex64, shape[1:]),
             shape,
             options,
             mask=_mask(file["mask"][()], slices, height, width) if "mask" in file else None,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FAILURES_ALLOWED', 'Stage', 'validation_loss', 'fit']
 
-# %% ../../nbs/api/training/loop.ipynb #8c9d8874
+# %% ../../nbs/api/training/loop.ipynb #92f76222
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from lightning_fabric import Fabric
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from ..data.batches import Batch, Batches, Validation
+from ..data.batches import Batch, Batches, Validation, collate
 from ..errors import ColadaError
 from ..progress import progress
 from .journal import Journal, Row
@@ -75,7 +75,7 @@ def validation_loss(model: Model, stage: Stage, fabric: Fabric) -> float:
     _start_training(model)
     return total / len(stage.validation.slices)
 
-# %% ../../nbs/api/training/loop.ipynb #e9fb3ca7
+# %% ../../nbs/api/training/loop.ipynb #7fbf8f35
 FAILURES_ALLOWED = 5
 
 
@@ -85,7 +85,7 @@ def _load(stage: Stage, start: int, fabric: Fabric) -> Iterator[tuple[Batch, flo
     given = asked = time.perf_counter()
     for batch in DataLoader(stage.batches, None, sampler=range(start, stage.steps + 1), num_workers=workers):
         previous, given = given, time.perf_counter()
-        yield fabric.to_device(batch), (given - asked) / (given - previous) if asked > previous else 0
+        yield collate(fabric.to_device(batch)), (given - asked) / (given - previous) if asked > previous else 0
         asked = time.perf_counter()
 
 
