@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['ERROR_COLORS', 'ERROR_RANGE', 'Comparison', 'comparison_figure', 'save_figure']
 
-# %% ../../nbs/api/evaluation/figures.ipynb #edc45460
+# %% ../../nbs/api/evaluation/figures.ipynb #f528a45c
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from .metrics import scores
 from ..files import PathLike, atomic
+from ..plotting import Figure
 
-# %% ../../nbs/api/evaluation/figures.ipynb #40c2faf3
+# %% ../../nbs/api/evaluation/figures.ipynb #c541a492
 ERROR_COLORS, ERROR_RANGE = "inferno", 0.2
 
 
@@ -43,7 +43,7 @@ def comparison_figure(
 ) -> Figure:
     """A row of images and a row of errors for each comparison. Scores are of the whole slice, not of `region`."""
     columns, rows = len(comparisons[0].images) + 1, sum(1 if each.reference is None else 2 for each in comparisons)
-    figure = Figure(figsize=(2.1 * columns + 0.9, 2.15 * rows + 0.6), layout="constrained")
+    figure = Figure(2.1 * columns + 0.9, 2.15 * rows + 0.6)
     axes, errors = iter(figure.subplots(rows, columns, squeeze=False)), None
     for each in comparisons:
         top = next(axes)

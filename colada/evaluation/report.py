@@ -5,22 +5,21 @@
 # %% auto #0
 __all__ = ['QUESTIONS', 'Study']
 
-# %% ../../nbs/api/evaluation/report.ipynb #55d7a94b
+# %% ../../nbs/api/evaluation/report.ipynb #23f15e1d
 import base64
-import io
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 import pandas
-from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from .figures import save_figure
 from .tables import paired_difference, paper_table, write_csv, write_latex
 from ..files import write_text
+from ..plotting import Figure
 
-# %% ../../nbs/api/evaluation/report.ipynb #2cb31364
+# %% ../../nbs/api/evaluation/report.ipynb #6bbe1df2
 QUESTIONS = {
     "Against the baselines": [
         ("colada", "unet"),
@@ -86,7 +85,7 @@ class Study:
         """The figures of the summary, by name."""
         differences = self.differences
         names = list(differences["comparison"].unique())
-        figure = Figure(figsize=(7.5, 1 + 0.38 * len(names)), layout="constrained")
+        figure = Figure(7.5, 1 + 0.38 * len(names))
         axis = figure.subplots()
         for shift, (rate, rows) in enumerate(differences.groupby("acceleration"), -1):
             places = rows["comparison"].map(names.index) + 0.22 * shift
@@ -115,10 +114,8 @@ class Study:
         for name, table in self.tables().items():
             parts.append(f"<h2>{name.capitalize()}</h2>")
             if name in figures:
-                figures[name].savefig(png := io.BytesIO(), dpi=90)
-                parts.append(
-                    f'<img alt="{name}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-                )
+                picture = base64.b64encode(figures[name].png()).decode()
+                parts.append(f'<img alt="{name}" src="data:image/png;base64,{picture}">')
             parts.append(table.to_html(border=0))
         return "\n".join(parts)
 
@@ -140,7 +137,7 @@ class Study:
 
 
 def _robustness_figure(rows: DataFrame) -> Figure:
-    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    figure = Figure(7.5, 3)
     panels = (("acceleration", "psnr", "PSNR (dB)"), ("lesion", "contrast", "share of a lesion's contrast kept"))
     for axis, (test, value, label) in zip(figure.subplots(1, 2), panels):
         means = rows[rows["test"] == test].pivot_table(value, "acceleration", "model", sort=False)

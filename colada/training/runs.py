@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'Run']
 
-# %% ../../nbs/api/training/runs.ipynb #bb0d2369
+# %% ../../nbs/api/training/runs.ipynb #27f3a83c
 import csv
 import json
 import os
@@ -26,10 +26,11 @@ from .recipes import Recipe
 from .storage import CHECKPOINT, FORMAT_VERSION, WEIGHTS
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from pandas import DataFrame
 
-# %% ../../nbs/api/training/runs.ipynb #ab65ac5d
+    from colada.plotting import Figure
+
+# %% ../../nbs/api/training/runs.ipynb #062c9f11
 COLUMNS = (
     "stage",
     "step",
@@ -84,13 +85,13 @@ class Run(os.PathLike[str]):
 
     def plot(self) -> "Figure":
         """Each stage's training and validation loss, and stage 1's diagnostics."""
-        from matplotlib.figure import Figure
+        from colada.plotting import Figure
 
         metrics = self.metrics
         panels: list[tuple[Any, ...]] = [(stage, "loss", "val_loss") for stage in metrics["stage"].unique()]
         if "retrieval" in metrics:
             panels.insert(1, (1, "contrastive", "alignment", "uniformity", "retrieval"))
-        figure = Figure(figsize=(3.6 * len(panels), 2.8), layout="constrained")
+        figure = Figure(3.6 * len(panels), 2.8)
         for axis, (stage, *names) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
             for name in filter(metrics.columns.__contains__, names):
                 points = metrics[metrics["stage"] == stage].dropna(subset=name)

@@ -5,28 +5,27 @@
 # %% auto #0
 __all__ = ['MARKERS', 'embed_views', 'latent_figure', 'LatentExplorer']
 
-# %% ../../nbs/api/widgets/latent.ipynb #a44b3bce
-import io
+# %% ../../nbs/api/widgets/latent.ipynb #f30d0b2e
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets as widgets
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..data.loading import Data, load_all
 from ..data.magnitude import phantoms
 from ..data.scan import Scan
 from ..errors import ColadaError
+from ..plotting import Figure
 from ..progress import progress
 from ..training.contrastive import diagnostics, nt_xent, similarities
 from ..training.model import Model, ModelLike, load_model
 from .columns import STYLE, Column
 from .drawing import png
 
-# %% ../../nbs/api/widgets/latent.ipynb #ccdc5a2f
+# %% ../../nbs/api/widgets/latent.ipynb #f03f6d8a
 MARKERS = {4: "o", 6: "s", 8: "^", 10: "D", 16: "*"}
 
 
@@ -40,7 +39,7 @@ def embed_views(model: Model, scans: Sequence[Scan], seed: int = 0) -> Tensor:
 
 def latent_figure(embeddings: dict[str, Tensor]) -> Figure:
     """One scatter plot for each set of `embeddings`, coloured by scan and marked by acceleration."""
-    figure = Figure(figsize=(4.2 * len(embeddings), 3.7), layout="constrained")
+    figure = Figure(4.2 * len(embeddings), 3.7)
     for axis, (title, points) in zip(figure.subplots(1, len(embeddings), squeeze=False)[0], embeddings.items()):
         unit = torch.nn.functional.normalize(points, dim=-1)
         unit = unit - unit.mean((0, 1))
@@ -62,7 +61,7 @@ def latent_figure(embeddings: dict[str, Tensor]) -> Figure:
         handle.set(color="grey")  # type: ignore[union-attr]
     return figure
 
-# %% ../../nbs/api/widgets/latent.ipynb #2020c0f7
+# %% ../../nbs/api/widgets/latent.ipynb #91551c06
 class LatentExplorer(widgets.VBox):
     """The latent space of `model` before and after pretraining, on up to ten scans of `data` (by default phantoms)."""
 
@@ -109,8 +108,7 @@ class LatentExplorer(widgets.VBox):
         self.embeddings = {
             title: embed_views(model, self.scans, self.seed.value) for title, model in self.models.items()
         }
-        latent_figure(self.embeddings).savefig(picture := io.BytesIO(), dpi=130)
-        self.plot.value = picture.getvalue()
+        self.plot.value = latent_figure(self.embeddings).png(130)
         self._draw_matrices()
 
     def _draw_matrices(self) -> None:

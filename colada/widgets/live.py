@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['LiveCurve']
 
-# %% ../../nbs/api/widgets/live.ipynb #ee7321c6
-import io
+# %% ../../nbs/api/widgets/live.ipynb #4c616a13
 import time
 
 import ipywidgets as widgets
-from matplotlib.figure import Figure
 
-# %% ../../nbs/api/widgets/live.ipynb #e84d9bba
+from ..plotting import Figure
+
+# %% ../../nbs/api/widgets/live.ipynb #51bdf5c8
 class LiveCurve(widgets.Image):
     """A plot of the column `metric` of a run's log, for the stage that logged it last."""
 
@@ -35,9 +35,7 @@ class LiveCurve(widgets.Image):
             self.draw()
 
     def draw(self) -> None:
-        figure = Figure(figsize=(4.8, 2.4), layout="constrained")
-        figure.add_subplot(xlabel=f"step of stage {self.stage:g}", ylabel=self.metric).plot(
-            list(self.points), self.values
-        )
-        figure.savefig(picture := io.BytesIO(), dpi=120)
-        self.value, self._drawn = picture.getvalue(), time.monotonic()
+        figure = Figure(4.8, 2.4)
+        axis = figure.add_subplot(xlabel=f"step of stage {self.stage:g}", ylabel=self.metric)
+        axis.plot(list(self.points), self.values)
+        self.value, self._drawn = figure.png(120), time.monotonic()

@@ -5,13 +5,11 @@
 # %% auto #0
 __all__ = ['USUAL', 'StressTest', 'stress_test']
 
-# %% ../../nbs/api/widgets/stress.ipynb #20496702
-import io
+# %% ../../nbs/api/widgets/stress.ipynb #c584f9d8
 import itertools
 from typing import Any
 
 import ipywidgets as widgets
-from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from ..data.loading import Data, load_all
@@ -20,11 +18,12 @@ from ..data.scan import Scan
 from ..errors import ColadaError, each
 from ..evaluation.metrics import scores
 from ..evaluation.scoring import ALL_MODELS, Models
+from ..plotting import Figure
 from ..progress import progress
 from .drawing import model_color
 from .viewer import Viewer
 
-# %% ../../nbs/api/widgets/stress.ipynb #9f2589e0
+# %% ../../nbs/api/widgets/stress.ipynb #4f427dca
 USUAL = 4
 
 
@@ -37,14 +36,13 @@ class StressTest(widgets.VBox):
             options=list(viewer.models), value=list(viewer.models)[-1], description="Worst for"
         )
         self.picker = widgets.Select(rows=6, layout={"width": "auto"})
-        self.figure().savefig(picture := io.BytesIO(), dpi=130)
         table = (
             self.summary.style.format(precision=2)
             .format_index(escape="html")
             .set_properties(padding="0 .6em", **{"text-align": "right"})
         )
         left = widgets.Image(
-            value=picture.getvalue(), layout={"width": "460px", "max_width": "100%", "object_fit": "contain"}
+            value=self.figure().png(130), layout={"width": "460px", "max_width": "100%", "object_fit": "contain"}
         )
         right = widgets.VBox([widgets.HTML(table.to_html()), self.model, self.picker], layout={"flex": "1 1 420px"})
         super().__init__([widgets.HBox([left, right], layout={"flex_flow": "row wrap"}), viewer])
@@ -85,7 +83,7 @@ class StressTest(widgets.VBox):
 
     def figure(self) -> Figure:
         """Each mask seed's mean PSNR, for each model at both accelerations."""
-        figure = Figure(figsize=(4.6, 3), layout="constrained")
+        figure = Figure(4.6, 3)
         axis, means = figure.subplots(), self.scores.groupby(["model", "acceleration", "seed"])["psnr"].mean()
         for number, name in enumerate(self.viewer.models):
             for shift, rate, fill in ((-0.15, USUAL, "none"), (0.15, self.acceleration, model_color(number))):
