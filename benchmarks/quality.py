@@ -65,13 +65,13 @@ def table(title: str, results: DataFrame) -> list[list[str]]:
     return [[title, *(f"{rate:g}X" for rate in rates)], *rows]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with val/ and raw/; see docs/model-card.md")
-    data = parser.parse_args().data
+def simulated(data: Path) -> None:
     for name, coils in (("one", 1), ("eight", 8)):
-        publish("results.md", name, table(f"{coils} coil(s)", colada.evaluate(data / "val", ALL_MODELS, coils=coils)))
+        results = colada.evaluate(data / "val", ALL_MODELS, coils=coils)
+        publish("results.md", name, table("1 coil" if coils == 1 else "8 coils", results))
 
+
+def scanners(data: Path) -> None:
     real = {"t1_sagittal_1coil.mat": None, "prescan_16coil.npy": "coil,readout,phase"}
     for name, axes in real.items():
         seeds = [
@@ -80,10 +80,15 @@ def main() -> None:
         ]
         publish("results.md", name, table(f"`{name}`", pandas.concat(seeds)))
 
+
+def beside_bart(data: Path) -> None:
     middles = [scan.select([len(scan) // 2]) for scan in colada.load_all(data / "val", coils=8)[::3]]
     results = pandas.concat([colada.evaluate(middles, ["zero-filled", "colada"]), bart_scores(middles)])
     publish("results.md", "bart", table(f"8 coils, {len(middles)} slices", results))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with val/ and raw/; see docs/model-card.md")
+    for job in (simulated, scanners, beside_bart):
+        job(parser.parse_args().data)

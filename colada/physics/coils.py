@@ -38,11 +38,11 @@ def estimate_sensitivities(measurement: Measurement) -> Tensor:
     """Sensitivities (batch, coils, rows, phase) of a normalized measurement."""
     return unit_length(measurement.ifft(measurement.kspace * center_window(measurement)))
 
-# %% ../../nbs/api/physics/coils.ipynb #32b73368
-def _pooling(pixels: Tensor) -> Tensor:
-    """A matrix that averages an axis under triangles 16 pixels wide, one for every 4 pixels."""
-    centers = torch.arange(-2.5, len(pixels) + 4, 4, device=pixels.device)
-    return (1 - (pixels - centers[:, None]).abs() / 8).clamp(min=0) / 4
+# %% ../../nbs/api/physics/coils.ipynb #f303989a
+def _pooling(pixels: Tensor, spacing: float) -> Tensor:
+    """A matrix that averages an axis under triangles that are `spacing` pixels apart, and four times as wide."""
+    centers = torch.arange(-0.5 - spacing / 2, len(pixels) + spacing, spacing, device=pixels.device)
+    return (1 - (pixels - centers[:, None]).abs() / (2 * spacing)).clamp(min=0) / spacing
 
 
 def _down_rows(matrix: Tensor, images: Tensor) -> Tensor:
@@ -56,6 +56,8 @@ def refine_sensitivities(coil_images: Tensor, measurement: Measurement) -> Tenso
     y, x = (torch.arange(size, device=coil_images.device) for size in coil_images.shape[-2:])
     along_y, along_x = (torch.where(echo.abs() > 2, echo, 0) for echo in measurement.echo)
     ramp = torch.exp(2j * math.pi * along_y * y[:, None] / len(y)) * torch.exp(2j * math.pi * along_x * x / len(x))
-    weight, rows, columns = root_sum_of_squares(coil_images)[:, None] / ramp, _pooling(y), _pooling(x) + 0j
+    spacing = min(max(len(y), len(x), 32) / 32, 4)  # on a small matrix, the maps change within fewer pixels
+    rows, columns = _pooling(y, spacing), _pooling(x, spacing) + 0j
+    weight = root_sum_of_squares(coil_images)[:, None] / ramp
     coarse = torch.cat([_down_rows(rows, part * weight) for (part,) in by_coils(coil_images)], 1) @ columns.T
     return unit_length(_down_rows(rows.T, coarse @ columns), ramp)
