@@ -38,7 +38,8 @@ def command(images, tiny_recipe, tmp_path_factory):
 
 def start_and_wait_for(command, out, stage):
     """Starts a run that saves at every step, and returns once it is some way into `stage`."""
-    code = "import sys, colada.cli, colada.training.journal as journal"
+    code = "import signal, sys, colada.cli, colada.training.journal as journal"
+    code += "; signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job starts deaf to Ctrl-C
     code += "; journal.CHECKPOINT_SECONDS = 0; sys.exit(colada.cli.main())"
     process = subprocess.Popen([sys.executable, "-c", code, *command, "--out", out], stderr=subprocess.PIPE, text=True)
     while not ((out / "metrics.csv").exists() and f"\n{stage},7," in (out / "metrics.csv").read_text()):

@@ -22,7 +22,7 @@ from ..physics.fourier import center_crop
 from ..physics.masks import Sampling, draw_mask
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/data/scan.ipynb #1f453934
+# %% ../../nbs/api/data/scan.ipynb #41abe9af
 def stem(name: str) -> str:
     """A file's name without its folders and suffix, where `.nii.gz` is one suffix."""
     return PurePath(name.removesuffix(".gz")).stem
@@ -113,6 +113,10 @@ class Scan:
     def upright(self, image: np.ndarray) -> np.ndarray:
         """An output slice, turned for display. A NIfTI's first axis runs across the picture."""
         return np.rot90(image) if self.format == "NIfTI" else image
+
+    def upright_kspace(self, samples: np.ndarray) -> np.ndarray:
+        """A mask or k-space (readout, phase), turned as the image is for display."""
+        return self.upright(samples.T if self.transposed else samples)
 
     def reference(self) -> np.ndarray:
         """The fully sampled images (slices, H, W)."""

@@ -16,8 +16,9 @@ from .metrics import scores
 from ..files import PathLike, atomic
 from ..plotting import Figure
 
-# %% ../../nbs/api/evaluation/figures.ipynb #c541a492
+# %% ../../nbs/api/evaluation/figures.ipynb #96d08425
 ERROR_COLORS, ERROR_RANGE = "inferno", 0.2
+_SCORE_STYLE = {"color": "white", "size": 9, "ha": "center", "va": "bottom", "bbox": {"color": "black", "pad": 1}}
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Comparison:
     label: str
     reference: np.ndarray | None
     images: dict[str, np.ndarray]
-    mask: np.ndarray  # (readout or 1, phase)
+    mask: np.ndarray  # turned as the images are; lines have length 1 on one axis
 
     @property
     def peak(self) -> float:
@@ -59,9 +60,7 @@ def comparison_figure(
                 difference = np.abs(image - each.reference)[region] / each.peak
                 errors = error_axis.imshow(difference, cmap=ERROR_COLORS, vmin=0, vmax=error_range)
                 text = "{psnr:.1f} dB  SSIM {ssim:.3f}".format(**scores(each.reference[None], image[None], each.peak))
-                error_axis.text(
-                    0.5, 0.02, text, color="white", fontsize=9, ha="center", va="bottom", transform=error_axis.transAxes
-                )
+                error_axis.text(0.5, 0.02, text, transform=error_axis.transAxes, **_SCORE_STYLE)
         bottom[0].imshow(each.mask, cmap="gray", vmin=0, vmax=1, extent=(0, 1, 0, 1))
         bottom[0].set_ylabel(each.label if bottom is top else "mask", parse_math=False)
     for axis in figure.axes:

@@ -36,7 +36,7 @@ def load_models(models: Models) -> dict[str, Model]:
         loaded[f"{model.name} ({len(loaded) + 1})" if model.name in loaded else model.name] = model
     return loaded
 
-# %% ../../nbs/api/evaluation/scoring.ipynb #d1b910f9
+# %% ../../nbs/api/evaluation/scoring.ipynb #352c37b0
 def evaluate(
     data: Data,
     models: Models = "colada",
@@ -61,7 +61,8 @@ def evaluate(
         if scan.fully_sampled:
             versions = {rate: scan.undersample(rate, mask, seed, center_fraction) for rate in rates}
         for rate, measured in versions.items():
-            shown = Comparison(scan.sequence, scan.upright(reference[middle].copy()), {}, measured.mask(middle))
+            truth, lines = scan.upright(reference[middle].copy()), scan.upright_kspace(measured.mask(middle))
+            shown = Comparison(scan.sequence, truth, {}, lines)
             for name, model in loaded.items():
                 images = model.reconstruct(measured)
                 case = {"model": name, "file": scan.name, "sequence": scan.sequence, "acceleration": rate}

@@ -27,11 +27,13 @@ class Column(widgets.VBox):
         self.caption.value = caption
         self.remove_class("colada-pending")
 
-# %% ../../nbs/api/widgets/columns.ipynb #087a3aed
+# %% ../../nbs/api/widgets/columns.ipynb #36aacc69
 STYLE = """
 .colada {color: var(--jp-ui-font-color1); max-width: 1400px}
 .colada .widget-html-content {line-height: 1.35}
-.colada .widget-image {width: 100%; margin: 0 0 2px; image-rendering: pixelated; background: black}
+.colada .widget-image {width: 100%; margin: 0 0 2px; background: black}
+.colada .widget-checkbox {margin-right: 14px}
+.colada-matrices .widget-image {image-rendering: pixelated}
 .colada-column {flex: 1 1 0 !important; min-width: 0; max-width: 250px; margin: 0 1px; overflow: hidden !important}
 .colada-column {text-align: center}
 .colada-column .widget-html-content {white-space: nowrap; font-variant-numeric: tabular-nums; font-size: 12px}

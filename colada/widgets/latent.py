@@ -61,7 +61,7 @@ def latent_figure(embeddings: dict[str, Tensor]) -> Figure:
         handle.set(color="grey")  # type: ignore[union-attr]
     return figure
 
-# %% ../../nbs/api/widgets/latent.ipynb #91551c06
+# %% ../../nbs/api/widgets/latent.ipynb #f9680b35
 class LatentExplorer(widgets.VBox):
     """The latent space of `model` before and after pretraining, on up to ten scans of `data` (by default phantoms)."""
 
@@ -80,6 +80,7 @@ class LatentExplorer(widgets.VBox):
         self.slider = widgets.FloatLogSlider(
             trained.recipe.temperature, min=-2, max=0, step=0.02, description="Temperature"
         )
+        self.slider.style.description_width = "initial"
         self.seed = widgets.BoundedIntText(0, min=0, max=10**6, description="Mask seed")
         self.plot, self.losses = widgets.Image(layout={"max_width": "900px"}), dict[str, float]()
         self.columns = {
@@ -88,9 +89,8 @@ class LatentExplorer(widgets.VBox):
             for part in ("Cosines", "Chances")
         }
         controls = widgets.HBox([self.slider, self.seed, widgets.HTML(f"<style>{STYLE}</style>")])
-        super().__init__(
-            [self.plot, controls, widgets.HBox(list(self.columns.values()), layout={"max_width": "900px"})]
-        )
+        matrices = widgets.HBox(list(self.columns.values()), layout={"max_width": "900px"})
+        super().__init__([self.plot, controls, matrices.add_class("colada-matrices")])
         self.add_class("colada")
         self.slider.observe(lambda change: self._draw_matrices(), "value")
         self.seed.observe(lambda change: self._embed(), "value")
@@ -112,12 +112,13 @@ class LatentExplorer(widgets.VBox):
         self._draw_matrices()
 
     def _draw_matrices(self) -> None:
+        lowest = min(0.99, *(similarities(points).min().item() for points in self.embeddings.values()))
         for title, points in self.embeddings.items():
             cosines, others = similarities(points), len(MARKERS) - 1
             chances = (cosines / self.temperature).fill_diagonal_(-torch.inf).softmax(1)
             self.losses[title] = nt_xent(points, self.temperature).item()
             self.columns[title, "Cosines"].fill(
-                png(cosines.numpy(), -1, 1, "RdBu_r"), None, "−1 blue to 1 red<br>a block for each scan"
+                png(cosines.numpy(), lowest, 1, "magma"), None, f"{lowest:.2f} black to 1 white<br>a block per scan"
             )
             loss = f"NT-Xent <b>{self.losses[title]:.2f}</b>, at best {math.log(others):.2f}"
             caption = f"0 black to 1/{others} white<br>{loss}"

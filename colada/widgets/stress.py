@@ -23,7 +23,7 @@ from ..progress import progress
 from .drawing import model_color
 from .viewer import Viewer
 
-# %% ../../nbs/api/widgets/stress.ipynb #4f427dca
+# %% ../../nbs/api/widgets/stress.ipynb #ca8d2691
 USUAL = 4
 
 
@@ -99,7 +99,7 @@ class StressTest(widgets.VBox):
                 )
         axis.set_xticks(range(len(self.viewer.models)), list(self.viewer.models), parse_math=False)
         axis.set_ylabel("PSNR (dB), one dot for each mask")
-        axis.legend(frameon=False)
+        figure.legend(loc="outside upper center", ncols=2, frameon=False)
         return figure
 
     def _list_worst(self) -> None:

@@ -44,7 +44,7 @@ def _control(name: str) -> Any:
         lambda viewer, value: viewer.controls.set(name, value),
     )
 
-# %% ../../nbs/api/widgets/viewer.ipynb #80001428
+# %% ../../nbs/api/widgets/viewer.ipynb #365d9c62
 CURVE_RATES, REST_SECONDS = (4, 10, 16, 2, 32, 6, 24, 3, 8, 12), 0.4
 
 
@@ -123,7 +123,8 @@ class Viewer(widgets.VBox):
         caption = "\n".join(
             ", ".join(f"{key}={value}" for key, value in part.items()) for part in (about, asdict(look))
         )
-        comparison = Comparison(label, self.frames.reference(settings), images, measured.mask())
+        mask = measured.upright_kspace(measured.mask())
+        comparison = Comparison(label, self.frames.reference(settings), images, mask)
         figure = comparison_figure(
             [comparison], caption, look.grey, look.error_range, look.region(images["zero-filled"])
         )
@@ -196,9 +197,8 @@ class Viewer(widgets.VBox):
         truth = np.zeros_like(zero_filled) if reference is None else reference
 
         def draw() -> tuple[bytes, bytes, bytes]:
-            rows = len(truth) * mask.shape[1] // truth.shape[1] if len(mask) == 1 else len(mask)
             visible = truth[look.region(truth)] / (truth.max() or 1)
-            return png(visible, *look.grey), png(np.broadcast_to(mask, (rows, mask.shape[1]))), _kspace_png(measured)
+            return png(visible, *look.grey), _mask_png(measured), _kspace_png(measured)
 
         pictures = self.frames.remember((settings, look), draw, lambda pictures: sum(map(len, pictures)))
         kind = "lines" if len(mask) == 1 else "points"
@@ -269,6 +269,13 @@ class Viewer(widgets.VBox):
         super().close()
 
 
+def _mask_png(measured: Scan) -> bytes:
+    """Lines are drawn as long as gives the picture the image's proportions."""
+    mask, (rows, columns) = measured.mask(), measured.image_shape
+    length = rows * mask.shape[1] // columns if len(mask) == 1 else len(mask)
+    return png(measured.upright_kspace(np.broadcast_to(mask, (length, mask.shape[1]))))
+
+
 def _kspace_png(measured: Scan) -> bytes:
     kspace = root_sum_of_squares(measured.read(0) / (measured.read(0).abs().max() + 1e-30)).numpy()
-    return png(np.log10(np.where(measured.mask(), kspace, 0) + 1e-5), -4, -0.5)
+    return png(np.log10(measured.upright_kspace(np.where(measured.mask(), kspace, 0)) + 1e-5), -4, -0.5)
