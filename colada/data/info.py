@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['CHECK_BYTES', 'check_samples', 'info']
 
-# %% ../../nbs/api/data/info.ipynb #dc20ed9b
+# %% ../../nbs/api/data/info.ipynb #0748fe52
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pandas import DataFrame
 
 from .loading import Data, load_all
 from .magnitude import Simulated
@@ -16,10 +18,7 @@ from .scan import Scan
 from ..errors import each
 from ..progress import progress
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-# %% ../../nbs/api/data/info.ipynb #d033b63e
+# %% ../../nbs/api/data/info.ipynb #2db3d368
 CHECK_BYTES = 2**33
 
 
@@ -38,8 +37,6 @@ def check_samples(scans: list[Scan]) -> list[Scan]:
     return each(check, progress(scans, "checking", leave=False))
 
 
-def info(data: Data, **options: Any) -> "DataFrame":
+def info(data: Data, **options: Any) -> DataFrame:
     """One row for each usable scan in `data`."""
-    import pandas
-
-    return pandas.DataFrame([scan.describe() for scan in check_samples(load_all(data, **options))])
+    return DataFrame([scan.describe() for scan in check_samples(load_all(data, **options))])
