@@ -37,6 +37,8 @@ def command_rows(folder: Path) -> list[list[str]]:
     for scan in colada.phantoms(4, slices=8, size=256):
         colada.reconstruct(scan, folder / "images", "zero-filled", format="nifti")
 
+    train, val = (path.relative_to(folder) for path in colada.split(folder / "images", folder / "lists", 0.5))
+
     jobs = {
         "start-up": ("--help", None),
         "demo": ("demo --out a", partial(colada.demo, folder / "A")),
@@ -55,6 +57,10 @@ def command_rows(folder: Path) -> list[list[str]]:
         "32 slices, 8 coils": (
             "simulate images --out e --coils 8",
             partial(colada.simulate, folder / "images", folder / "E", coils=8),
+        ),
+        "13 arms of 4 steps, at 64×64": (
+            f"study {train} --val {val} --out g --size 64 --steps 4 --batch-size 2",
+            partial(colada.study, folder / train, folder / val, folder / "G", size=64, steps=4, batch_size=2),
         ),
         "stage 1 on 40 slices": (
             "train images --out f --pretrain-steps 10 --steps 0",

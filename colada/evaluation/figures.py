@@ -16,7 +16,7 @@ from .metrics import scores
 from ..files import PathLike, atomic
 from ..plotting import Figure
 
-# %% ../../nbs/api/evaluation/figures.ipynb #96d08425
+# %% ../../nbs/api/evaluation/figures.ipynb #98c0470a
 ERROR_COLORS, ERROR_RANGE = "inferno", 0.2
 _SCORE_STYLE = {"color": "white", "size": 9, "ha": "center", "va": "bottom", "bbox": {"color": "black", "pad": 1}}
 
@@ -61,7 +61,8 @@ def comparison_figure(
                 errors = error_axis.imshow(difference, cmap=ERROR_COLORS, vmin=0, vmax=error_range)
                 text = "{psnr:.1f} dB  SSIM {ssim:.3f}".format(**scores(each.reference[None], image[None], each.peak))
                 error_axis.text(0.5, 0.02, text, transform=error_axis.transAxes, **_SCORE_STYLE)
-        bottom[0].imshow(each.mask, cmap="gray", vmin=0, vmax=1, extent=(0, 1, 0, 1))
+        height, width = next(iter(each.images.values()))[region].shape
+        bottom[0].imshow(each.mask, cmap="gray", vmin=0, vmax=1, extent=(0, width, 0, height))
         bottom[0].set_ylabel(each.label if bottom is top else "mask", parse_math=False)
     for axis in figure.axes:
         axis.set(xticks=[], yticks=[])

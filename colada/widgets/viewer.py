@@ -44,7 +44,7 @@ def _control(name: str) -> Any:
         lambda viewer, value: viewer.controls.set(name, value),
     )
 
-# %% ../../nbs/api/widgets/viewer.ipynb #365d9c62
+# %% ../../nbs/api/widgets/viewer.ipynb #d9f09b52
 CURVE_RATES, REST_SECONDS = (4, 10, 16, 2, 32, 6, 24, 3, 8, 12), 0.4
 
 
@@ -112,14 +112,11 @@ class Viewer(widgets.VBox):
         settings, look, images = self.controls.settings(), self.controls.look(), self.images
         if not images:
             raise ColadaError(f"there is no view to save: {self.error}")
-        about = {
-            **vars(settings),
-            "scan": settings.scan.name,
-            "coils": settings.scan.shape[1],
-            "simulated": settings.scan.simulated,
-        }
         measured = self.frames.measured(settings)
-        label = f"{settings.acceleration if settings.scan.fully_sampled else measured.acceleration:.3g}X"
+        about = vars(settings) | {"scan": measured.name, "coils": measured.shape[1], "simulated": measured.simulated}
+        if not measured.fully_sampled:
+            about |= {"acceleration": round(measured.acceleration, 2), "mask": "acquired", "center_fraction": None}
+        label = f"{about['acceleration']:.3g}X"
         caption = "\n".join(
             ", ".join(f"{key}={value}" for key, value in part.items()) for part in (about, asdict(look))
         )
