@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from colada.plotting import Figure
 
-# %% ../../nbs/api/training/runs.ipynb #062c9f11
+# %% ../../nbs/api/training/runs.ipynb #ac78e611
 COLUMNS = (
     "stage",
     "step",
@@ -88,7 +88,8 @@ class Run(os.PathLike[str]):
         from colada.plotting import Figure
 
         metrics = self.metrics
-        panels: list[tuple[Any, ...]] = [(stage, "loss", "val_loss") for stage in metrics["stage"].unique()]
+        stages = metrics["stage"][metrics["step"] > 0].unique().tolist() or [2]  # those that took a step
+        panels: list[tuple[Any, ...]] = [(stage, "loss", "val_loss") for stage in stages]
         if "retrieval" in metrics:
             panels.insert(1, (1, "contrastive", "alignment", "uniformity", "retrieval"))
         figure = Figure(3.6 * len(panels), 2.8)
@@ -97,7 +98,7 @@ class Run(os.PathLike[str]):
                 points = metrics[metrics["stage"] == stage].dropna(subset=name)
                 axis.plot(points["step"], points[name], "o-" if name == "val_loss" else "-", label=name)
             axis.set(title=f"Stage {stage}", xlabel="step")
-            axis.legend(frameon=False)
+            axis.legend(fontsize=8)
         return figure
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ from ..progress import progress
 from .drawing import model_color
 from .viewer import Viewer
 
-# %% ../../nbs/api/widgets/stress.ipynb #ca8d2691
+# %% ../../nbs/api/widgets/stress.ipynb #c57febeb
 USUAL = 4
 
 
@@ -98,7 +98,7 @@ class StressTest(widgets.VBox):
                     label=label,
                 )
         axis.set_xticks(range(len(self.viewer.models)), list(self.viewer.models), parse_math=False)
-        axis.set_ylabel("PSNR (dB), one dot for each mask")
+        axis.set_ylabel("PSNR (dB) under each mask")
         figure.legend(loc="outside upper center", ncols=2, frameon=False)
         return figure
 
