@@ -20,7 +20,7 @@ from .optimizer import Optimizer
 from .runs import Run
 from .storage import load_tensors, save_tensors
 
-# %% ../../nbs/api/training/journal.ipynb #9fc9b49f
+# %% ../../nbs/api/training/journal.ipynb #e38aeaec
 CHECKPOINT_SECONDS = 20
 Row = dict[str, float]
 
@@ -56,7 +56,8 @@ class Journal:
             position.best, self.model.record["best_step"] = row.get("val_loss", math.inf), step
             self.model.save(self.run.weights)
         for name, value in row.items():
-            board.add_scalar(f"stage_{position.stage}/{name}", value, step)
+            if math.isfinite(value):  # a batch of one slice has no negatives, and so no uniformity
+                board.add_scalar(f"stage_{position.stage}/{name}", value, step)
         row = {"stage": position.stage, "step": step, **row}
         self.run.append(row)
         position.step, position.log_bytes = step, self.run.log.stat().st_size
