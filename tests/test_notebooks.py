@@ -3,9 +3,9 @@
 import ast
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
+import nbformat
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -14,11 +14,21 @@ LAYERS = ["errors", "files", "hardware", "progress", "plotting", "physics", "dat
 LAYERS += ["training", "evaluation", "widgets", "cli"]
 
 
+def run(notebook):
+    return subprocess.run(["nbdev_test", "--path", notebook], cwd=ROOT, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: str(path.relative_to(ROOT / "nbs")))
 def test_notebook_runs(notebook):
-    code = "import sys, nbdev.test; sys.exit(not nbdev.test.test_nb(sys.argv[1])[0])"
-    result = subprocess.run([sys.executable, "-c", code, notebook], cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    result = run(notebook)
+    assert result.returncode == 0 and "Success" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_failing_notebook_is_noticed(tmp_path):
+    cells = [nbformat.v4.new_code_cell("assert 1 + 1 == 3, 'wrong sum'")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "failing.ipynb")
+    result = run(tmp_path / "failing.ipynb")
+    assert result.returncode != 0 and "wrong sum" in result.stdout + result.stderr
 
 
 def modules(root):
