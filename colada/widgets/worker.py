@@ -9,7 +9,7 @@ __all__ = ['LatestOnly']
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-# %% ../../nbs/api/widgets/worker.ipynb #dc95a661
+# %% ../../nbs/api/widgets/worker.ipynb #4bb440a8
 class LatestOnly:
     """Runs jobs on one thread, and drops those that a later one has superseded."""
 
@@ -22,8 +22,10 @@ class LatestOnly:
         return self._thread.submit(self._run, job)
 
     def stop(self) -> None:
-        """Supersedes all jobs."""
+        """Supersedes all jobs, and ends the thread: its idle OpenMP threads would slow small PyTorch work."""
         self._latest = None
+        self._thread.shutdown(wait=False)
+        self._thread = ThreadPoolExecutor(1, "colada-viewer")  # starts no thread until it has a job
 
     def _run(self, job: Iterator[object]) -> None:
         finished = object()
