@@ -90,5 +90,6 @@ def beside_bart(data: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with val/ and raw/; see docs/model-card.md")
+    folder = parser.parse_args().data
     for job in (simulated, scanners, beside_bart):
-        job(parser.parse_args().data)
+        job(folder)

@@ -21,9 +21,10 @@ from .scan import Scan
 from ..errors import ColadaError, SkippedFile
 from ..physics.subsets import hold_back
 
-# %% ../../nbs/api/data/batches.ipynb #488ccca5
+# %% ../../nbs/api/data/batches.ipynb #8c05deeb
 Batch = list[Examples]
 Slice = tuple[Scan, int]
+_LARGE = 2**20  # samples in a slice
 _TENSORS = ("kspace", "known", "views", "padding", "weight")
 
 
@@ -31,7 +32,7 @@ def collate(examples: Iterable[Examples]) -> Batch:
     """Joins the examples that have the same shapes, but for large ones on a CPU."""
     groups = defaultdict(list)
     for each in examples:
-        apart = each.kspace.is_cpu and each.kspace[0].numel() > 2**20 and id(each)
+        apart = id(each) if each.kspace.is_cpu and each.kspace[0].numel() > _LARGE else None
         groups[each.kspace.shape[1:], each.views.shape[1:], each.rows, each.complete, each.share, apart].append(each)
     for first, *rest in groups.values():
         for name in _TENSORS if rest else ():

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['Corpus']
 
-# %% ../../nbs/api/training/corpus.ipynb #9cdfa788
+# %% ../../nbs/api/training/corpus.ipynb #97626584
 import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.info import check_samples
-from ..data.loading import Data, load_all
+from ..data.loading import Data, check_samples, load_all
 from ..data.patients import check_apart, divide, patient_of
 from ..data.scan import Scan
 from ..errors import ColadaError

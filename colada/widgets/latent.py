@@ -61,7 +61,7 @@ def latent_figure(embeddings: dict[str, Tensor]) -> Figure:
         handle.set(color="grey")  # type: ignore[union-attr]
     return figure
 
-# %% ../../nbs/api/widgets/latent.ipynb #f9680b35
+# %% ../../nbs/api/widgets/latent.ipynb #85bd2b3a
 class LatentExplorer(widgets.VBox):
     """The latent space of `model` before and after pretraining, on up to ten scans of `data` (by default phantoms)."""
 
@@ -112,11 +112,11 @@ class LatentExplorer(widgets.VBox):
         self._draw_matrices()
 
     def _draw_matrices(self) -> None:
-        lowest = min(0.99, *(similarities(points).min().item() for points in self.embeddings.values()))
-        for title, points in self.embeddings.items():
-            cosines, others = similarities(points), len(MARKERS) - 1
+        matrices = {title: similarities(points) for title, points in self.embeddings.items()}
+        lowest, others = min(0.99, *(cosines.min().item() for cosines in matrices.values())), len(MARKERS) - 1
+        for title, cosines in matrices.items():
             chances = (cosines / self.temperature).fill_diagonal_(-torch.inf).softmax(1)
-            self.losses[title] = nt_xent(points, self.temperature).item()
+            self.losses[title] = nt_xent(self.embeddings[title], self.temperature).item()
             self.columns[title, "Cosines"].fill(
                 png(cosines.numpy(), lowest, 1, "magma"), None, f"{lowest:.2f} black to 1 white<br>a block per scan"
             )
