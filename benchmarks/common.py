@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from colada.data.fastmri_files import write_fastmri
 from colada.data.magnitude import magnitude_scan
 from colada.data.sources import ReadOptions
 from colada.files import write_text
+from colada.formats.fastmri_files import write_fastmri
 from colada.hardware import default_device, uses_bfloat16
 from colada.physics.phantoms import head_phantom
 

@@ -15,10 +15,10 @@ from lightning_fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
 import colada
-from colada.data.batches import Batches, collate
 from colada.models.consistency import mismatch
 from colada.physics.coils import estimate_sensitivities
 from colada.physics.fourier import to_kspace
+from colada.training.batches import Batches, collate
 from colada.training.objectives import reconstruction
 from colada.training.optimizer import Optimizer
 from colada.training.train import choose_weights

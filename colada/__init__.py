@@ -10,17 +10,17 @@ __all__ = []
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api/package.ipynb #141ce75a
+# %% ../nbs/api/package.ipynb #85bdee51
 _MODULES = {
-    "data.info": "info",
-    "data.loading": "load load_all",
+    "formats.info": "info",
+    "formats.loading": "load load_all",
     "data.magnitude": "demo_scan phantoms",
-    "data.outputs": "simulate",
-    "data.patients": "split",
+    "formats.outputs": "simulate",
+    "formats.lists": "split",
     "data.scan": "Scan",
     "errors": "ColadaError SkippedFile",
     "evaluation.demo": "demo",
-    "evaluation.reconstruction": "reconstruct",
+    "inference.reconstruction": "reconstruct",
     "evaluation.scoring": "evaluate",
     "evaluation.studies": "study",
     "evaluation.tables": "paper_table",
@@ -28,7 +28,7 @@ _MODULES = {
     "models.consistency": "DataConsistency",
     "physics.masks": "MASKS",
     "training.contrastive": "nt_xent",
-    "training.model": "Model load_model",
+    "inference.model": "Model load_model",
     "training.recipes": "RECIPES Recipe",
     "training.runs": "Run",
     "training.train": "train",
@@ -50,29 +50,29 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return ["__version__", *_HOMES]
 
-# %% ../nbs/api/package.ipynb #1f0472c4
+# %% ../nbs/api/package.ipynb #4816d414
 if TYPE_CHECKING:
-    from colada.data.info import info as info
-    from colada.data.loading import load as load
-    from colada.data.loading import load_all as load_all
     from colada.data.magnitude import demo_scan as demo_scan
     from colada.data.magnitude import phantoms as phantoms
-    from colada.data.outputs import simulate as simulate
-    from colada.data.patients import split as split
     from colada.data.scan import Scan as Scan
     from colada.errors import ColadaError as ColadaError
     from colada.errors import SkippedFile as SkippedFile
     from colada.evaluation.demo import demo as demo
-    from colada.evaluation.reconstruction import reconstruct as reconstruct
     from colada.evaluation.scoring import evaluate as evaluate
     from colada.evaluation.studies import study as study
     from colada.evaluation.tables import paper_table as paper_table
+    from colada.formats.info import info as info
+    from colada.formats.lists import split as split
+    from colada.formats.loading import load as load
+    from colada.formats.loading import load_all as load_all
+    from colada.formats.outputs import simulate as simulate
+    from colada.inference.model import Model as Model
+    from colada.inference.model import load_model as load_model
+    from colada.inference.reconstruction import reconstruct as reconstruct
     from colada.models.backbones import BACKBONES as BACKBONES
     from colada.models.consistency import DataConsistency as DataConsistency
     from colada.physics.masks import MASKS as MASKS
     from colada.training.contrastive import nt_xent as nt_xent
-    from colada.training.model import Model as Model
-    from colada.training.model import load_model as load_model
     from colada.training.recipes import RECIPES as RECIPES
     from colada.training.recipes import Recipe as Recipe
     from colada.training.runs import Run as Run

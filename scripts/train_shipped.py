@@ -7,7 +7,7 @@ import torch
 
 import colada
 from colada.evaluation.studies import arm_recipe
-from colada.training.model import SHIPPED
+from colada.inference.model import SHIPPED
 
 # One set of weights must serve any scanner, so all three models see many coil counts and kinds of mask.
 VARIETY = {

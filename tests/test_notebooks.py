@@ -10,8 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
-LAYERS = ["errors", "files", "hardware", "progress", "plotting", "physics", "data", "models"]
-LAYERS += ["training", "evaluation", "widgets", "cli"]
+LAYERS = ["errors", "files", "hardware", "progress", "plotting", "physics", "data", "formats", "models"]
+LAYERS += ["inference", "training", "evaluation", "widgets", "cli"]
 
 
 def run(notebook):

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import colada
-from colada.training.storage import load_tensors
+from colada.inference.storage import load_tensors
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stem', 'Scan']
 
-# %% ../../nbs/api/data/scan.ipynb #84f26ad1
+# %% ../../nbs/api/data/scan.ipynb #e67c8f77
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,10 +19,11 @@ from torch import Tensor
 
 from ..errors import ColadaError, reading
 from ..physics.fourier import center_crop
-from ..physics.masks import Sampling, draw_mask
+from ..physics.given_masks import Mask, make_mask
+from ..physics.masks import Sampling, budget
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/data/scan.ipynb #41abe9af
+# %% ../../nbs/api/data/scan.ipynb #aa30d225
 def stem(name: str) -> str:
     """A file's name without its folders and suffix, where `.nii.gz` is one suffix."""
     return PurePath(name.removesuffix(".gz")).stem
@@ -135,18 +136,25 @@ class Scan:
         return np.stack([self.to_output((unit.zero_filled() * scale)[0, 0]) for unit, scale in normalized])
 
     def undersample(
-        self, acceleration: float, mask: str = "random", seed: int = 0, center_fraction: float | None = None
+        self,
+        acceleration: float | None = None,
+        mask: Mask = "random",
+        seed: int = 0,
+        center_fraction: float | None = None,
     ) -> "Scan":
-        """This scan as an accelerated acquisition would have measured it, with one mask for all slices."""
+        """This scan as an accelerated acquisition would have measured it, with one mask for all slices.
+
+        `mask` is a kind, or else an array or a .npy file, which needs no `acceleration`.
+        """
         with reading(self.name):
             if not self.fully_sampled:
                 raise ColadaError(f"is already undersampled ({self.acceleration:.1f}X); leave out the acceleration")
-            sampling = Sampling(
-                self.slice_shape[1:], acceleration, center_fraction, seed, stem(self.name), self.support, self.echo
-            )
-        center = None if mask.startswith("fastmri") else sampling.budget(len(self.support))[1]
-        kept = draw_mask(mask, sampling) & ~self.padding
-        return replace(self, kept=kept, stated_center_lines=center if len(kept) == 1 else None)
+            details = {"seed": seed, "name": stem(self.name), "support": self.support, "echo": self.echo}
+            kept = make_mask(mask, self.slice_shape[1:], acceleration, center_fraction, **details) & ~self.padding
+        center = None
+        if acceleration and str(mask) in ("random", "equispaced"):  # where chance can lengthen the central run
+            center = budget(Sampling(self.slice_shape[1:], acceleration, center_fraction), len(self.support))[1]
+        return replace(self, kept=kept, stated_center_lines=center)
 
     def as_acquired(self) -> "Scan":
         """This undersampled scan as a scanner would have stored it: no other samples, and no reference."""

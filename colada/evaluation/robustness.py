@@ -15,7 +15,7 @@ from pandas import DataFrame
 from ..data.scan import Scan
 from ..data.transforms import add_lesion, add_noise
 from .scoring import evaluate
-from ..training.model import Model
+from ..inference.model import Model
 
 # %% ../../nbs/api/evaluation/robustness.ipynb #0738540b
 def lesion_contrast(model: Model, scan: Scan, acceleration: float) -> float:

@@ -13,7 +13,6 @@ from typing import Any
 
 from pandas import DataFrame
 
-from ..data.loading import Data, load_all
 from ..data.patients import patient_of
 from ..data.scan import Scan
 from ..errors import each, reading
@@ -21,8 +20,9 @@ from .figures import Comparison, comparison_figure, save_figure
 from .metrics import scores
 from .tables import paper_table, write_csv, write_latex
 from ..files import PathLike
+from ..formats.loading import Data, load_all
+from ..inference.model import Model, ModelLike, load_model
 from ..progress import progress
-from ..training.model import Model, ModelLike, load_model
 
 # %% ../../nbs/api/evaluation/scoring.ipynb #adac2df6
 Models = ModelLike | Iterable[ModelLike]

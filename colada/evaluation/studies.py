@@ -13,7 +13,6 @@ from typing import Any
 
 import pandas
 
-from ..data.loading import Data, load_all
 from ..data.magnitude import resized
 from ..data.patients import check_apart
 from ..data.scan import Scan
@@ -22,7 +21,8 @@ from .report import Study
 from .robustness import robustness
 from .scoring import evaluate
 from ..files import PathLike
-from ..training.model import load_model
+from ..formats.loading import Data, load_all
+from ..inference.model import load_model
 from ..training.recipes import RECIPES, Recipe
 from ..training.train import train
 

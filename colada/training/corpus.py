@@ -10,11 +10,11 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.loading import Data, check_samples, load_all
 from ..data.patients import check_apart, divide, patient_of
 from ..data.scan import Scan
 from ..errors import ColadaError
-from .model import Model
+from ..formats.loading import Data, check_samples, load_all
+from ..inference.model import Model
 
 # %% ../../nbs/api/training/corpus.ipynb #29002ae2
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from tensorboardX import SummaryWriter
 from torch import Tensor
 
-from .model import Model
+from ..inference.model import Model
+from ..inference.storage import load_tensors, save_tensors
 from .optimizer import Optimizer
 from .runs import Run
-from .storage import load_tensors, save_tensors
 
 # %% ../../nbs/api/training/journal.ipynb #e38aeaec
 CHECKPOINT_SECONDS = 20

@@ -17,11 +17,11 @@ from lightning_fabric import Fabric
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from ..data.batches import Batch, Batches, Validation, collate
 from ..errors import ColadaError
+from ..inference.model import Model
 from ..progress import progress
+from .batches import Batch, Batches, Validation, collate
 from .journal import Journal, Row
-from .model import Model
 from .objectives import Gather, Terms, slices_in
 from .optimizer import Optimizer
 

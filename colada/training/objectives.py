@@ -12,13 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.batches import Batch
-from ..data.examples import Examples
+from ..inference.model import Model
 from ..models.consistency import consistent_coil_images
 from ..physics.fourier import root_sum_of_squares
 from ..physics.measurement import Measurement
+from .batches import Batch
 from .contrastive import diagnostics, nt_xent
-from .model import Model
+from .examples import Examples
 
 # %% ../../nbs/api/training/objectives.ipynb #d83d9958
 def error_image(coil_images: Tensor, known: Measurement, examples: Examples) -> Tensor:

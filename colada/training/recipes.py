@@ -13,11 +13,11 @@ from typing import Any, Literal, get_args
 import tomli_w
 from pydantic import Field, PositiveInt, ValidationError
 
-from ..data.examples import DataSettings
 from ..errors import ColadaError, lookup, reading
 from ..files import PathLike
 from ..models.backbones import BACKBONES
 from ..physics.masks import MASKS
+from .examples import DataSettings
 
 # %% ../../nbs/api/training/recipes.ipynb #464cdafe
 class Recipe(DataSettings, frozen=True):

@@ -21,9 +21,9 @@ from filelock import FileLock, Timeout
 from ..data.scan import Scan
 from ..errors import ColadaError, reading
 from ..files import PathLike, write_text
-from .model import Model, load_model
+from ..inference.model import Model, load_model
+from ..inference.storage import CHECKPOINT, FORMAT_VERSION, WEIGHTS
 from .recipes import Recipe
-from .storage import CHECKPOINT, FORMAT_VERSION, WEIGHTS
 
 if TYPE_CHECKING:
     from pandas import DataFrame

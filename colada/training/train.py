@@ -14,18 +14,18 @@ from typing import Any
 import torch
 from lightning_fabric import Fabric
 
-from ..data.batches import Batches, Validation
-from ..data.examples import DataSettings
-from ..data.loading import Data
 from ..data.sources import ReadOptions
 from ..errors import ColadaError
 from ..files import PathLike
+from ..formats.loading import Data
+from ..inference.model import Model, ModelLike, load_model
 from ..progress import say
+from .batches import Batches, Validation
 from .cluster import launch, on_leader
 from .corpus import Corpus
+from .examples import DataSettings
 from .journal import Journal
 from .loop import Stage, fit
-from .model import Model, ModelLike, load_model
 from .objectives import pretraining, reconstruction
 from .recipes import RECIPES, Recipe, load_recipe
 from .runs import Run

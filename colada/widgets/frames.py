@@ -17,7 +17,7 @@ from cachetools import LRUCache
 from ..data.scan import Scan
 from ..data.transforms import add_noise
 from ..evaluation.metrics import scores
-from ..training.model import Model
+from ..inference.model import Model
 
 T = TypeVar("T")
 

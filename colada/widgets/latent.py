@@ -14,14 +14,14 @@ import ipywidgets as widgets
 import torch
 from torch import Tensor
 
-from ..data.loading import Data, load_all
 from ..data.magnitude import phantoms
 from ..data.scan import Scan
 from ..errors import ColadaError
+from ..formats.loading import Data, load_all
+from ..inference.model import Model, ModelLike, load_model
 from ..plotting import Figure
 from ..progress import progress
 from ..training.contrastive import diagnostics, nt_xent, similarities
-from ..training.model import Model, ModelLike, load_model
 from .columns import STYLE, Column
 from .drawing import png
 

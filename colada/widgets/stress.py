@@ -12,12 +12,12 @@ from typing import Any
 import ipywidgets as widgets
 from pandas import DataFrame
 
-from ..data.loading import Data, load_all
 from ..data.magnitude import demo_scan
 from ..data.scan import Scan
 from ..errors import ColadaError, each
 from ..evaluation.metrics import scores
 from ..evaluation.scoring import ALL_MODELS, Models
+from ..formats.loading import Data, load_all
 from ..plotting import Figure
 from ..progress import progress
 from .drawing import model_color

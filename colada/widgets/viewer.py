@@ -21,15 +21,15 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from ..data.loading import Data, load_all
 from ..data.magnitude import demo_scan
 from ..data.scan import Scan, stem
 from ..errors import ColadaError
 from ..evaluation.figures import ERROR_COLORS, Comparison, comparison_figure, save_figure
 from ..evaluation.scoring import ALL_MODELS, Models, load_models
 from ..files import PathLike
+from ..formats.loading import Data, load_all
+from ..inference.model import load_model
 from ..physics.fourier import root_sum_of_squares
-from ..training.model import load_model
 from .columns import STYLE, Column
 from .controls import FASTEST, Controls, Look
 from .drawing import error_scale, model_color, png, psnr_curve
