@@ -1,55 +1,69 @@
-"""Scores the shipped models beside BART, and writes the tables in docs/results.md."""
+"""Scores the shipped models on real and simulated scans, beside BART, and writes the tables in docs/results.md."""
 
 import argparse
-import subprocess
-import tempfile
 from pathlib import Path
 
-import numpy as np
-import pandas
-import torch
 from common import publish
 from pandas import DataFrame
+from peers import bart_images
 
 import colada
-from colada.evaluation.metrics import scores
 from colada.evaluation.scoring import ALL_MODELS
-from colada.physics.fourier import root_sum_of_squares, to_image
+from colada.inference.metrics import scores
 
-RATES, WEIGHTS = (4, 10, 16), (0.001, 0.003, 0.02)
-
-
-def bart_images(scan: colada.Scan) -> list[np.ndarray]:
-    """One slice by ESPIRiT and l1-wavelet, for each of `WEIGHTS`. Measured lines are put back, which only helps."""
-    mask = torch.from_numpy(scan.mask())
-    kspace = (scan.read(0) * mask).permute(1, 2, 0)[:, :, None].numpy()
-    with tempfile.TemporaryDirectory() as folder:
-
-        def bart(command: str) -> None:
-            subprocess.run(["bart", *command.split()], cwd=folder, check=True, capture_output=True)
-
-        kspace.ravel("F").tofile(Path(folder, "k.cfl"))
-        Path(folder, "k.hdr").write_text("# Dimensions\n{} {} {} {}\n".format(*kspace.shape))
-        bart(f"ecalib -m1 -c0 -k6:{min(max(scan.center_lines // 2, 2), 6)}:1 -r24:{scan.center_lines}:1 k maps")
-        images = []
-        for weight in WEIGHTS:
-            for command in (f"pics -S -l1 -r{weight} -i100 k maps x", "fmac x maps coils", "fft -u 3 coils filled"):
-                bart(command)
-            filled = torch.from_numpy(
-                np.fromfile(Path(folder, "filled.cfl"), np.complex64).reshape(*kspace.shape[::-1])[:, 0]
-            ).mT
-            images.append(root_sum_of_squares(to_image(torch.where(mask, scan.read(0), filled))).numpy())
-    return images
+CASES = {
+    "every 2nd": (2, "regular"),
+    "every 3rd": (3, "regular"),
+    "every 4th": (4, "regular"),
+    "random 4X": (4, "random"),
+    "random 10X": (10, "random"),
+}
+SWEEP_RATES = (2, 4, 10, 16)
 
 
-def bart_scores(scans: list[colada.Scan]) -> DataFrame:
-    """BART's scores, with the best weight for each slice and acceleration."""
-    rows = []
-    for scan in scans:
-        for rate in RATES:
-            tried = [scores(scan.reference(), image[None]) for image in bart_images(scan.undersample(rate))]
-            rows.append({"model": "BART", "acceleration": rate, **max(tried, key=lambda each: each["psnr"])})
-    return DataFrame(rows)
+def real_scans(data: Path) -> list[colada.Scan]:
+    """Every fully sampled slice from a scanner."""
+    scans = colada.load_all(sorted((data / "scanner").glob("*.npy")), axes="slice,coil,readout,phase")
+    prescan = colada.load(data / "raw/prescan_16coil.npy", axes="coil,readout,phase")
+    return [*scans, colada.load(data / "raw/t1_sagittal_1coil.mat"), prescan]
+
+
+def beside_bart(data: Path) -> None:
+    """The multi-coil brains under five masks. BART gets its best setting for each case."""
+    brains = [scan for scan in real_scans(data) if scan.name.startswith("brain") and scan.shape[1] > 1]
+    models, rows = {name: colada.load_model(name) for name in ("zero-filled", "sense", *ALL_MODELS[1:])}, []
+    for scan in brains:
+        for case, (rate, kind) in CASES.items():
+            measured, reference = scan.undersample(rate, kind), scan.reference()
+            psnr = {"BART": max(scores(reference, image[None])["psnr"] for image in bart_images(measured))}
+            psnr |= {name: scores(reference, model.reconstruct(measured))["psnr"] for name, model in models.items()}
+            rows.append({"file": scan.name, "case": case, **psnr})
+    results = DataFrame(rows).set_index(["file", "case"])
+    leads = results.sub(results["BART"], axis=0)
+    means, mean_leads = (each.groupby("case", sort=False).mean() for each in (results, leads))
+
+    lines = [["BART", *map("{:.2f}".format, means["BART"]), ""]]
+    for name in models:
+        cells = map("{:.2f} ({:+.2f})".format, means[name], mean_leads[name])
+        lines.append([name, *cells, f"{leads[name].min():+.2f}"])
+    publish("results.md", "bart", [[f"{len(brains)} real brains", *CASES, "worst case"], *lines])
+    by_file = [[f"`{scan.name}`", *map("{:+.2f}".format, leads["colada"][scan.name])] for scan in brains]
+    publish("results.md", "files", [["colada over BART", *CASES], *by_file])
+
+
+def over_zero_filling(data: Path) -> None:
+    """Each real scan under every kind of mask, from 2X to 16X."""
+    models, lines = [colada.load_model(name) for name in ("zero-filled", "colada")], []
+    for scan in real_scans(data):
+        gains = {}
+        for kind in colada.MASKS:
+            psnr = colada.evaluate(scan, models, accelerations=SWEEP_RATES, mask=kind)["psnr"].to_numpy()
+            gains |= {(kind, rate): gain for rate, gain in zip(SWEEP_RATES, psnr[1::2] - psnr[::2])}
+        worst = min(gains, key=gains.__getitem__)
+        cells = [f"{gains['random', rate]:+.2f}" for rate in SWEEP_RATES]
+        lines.append([f"`{scan.name}`", *cells, "{:+.2f} ({} {}X)".format(gains[worst], *worst)])
+    header = ["colada over zero filling", *(f"random {rate}X" for rate in SWEEP_RATES), "worst of all kinds"]
+    publish("results.md", "sweep", [header, *lines])
 
 
 def table(title: str, results: DataFrame) -> list[list[str]]:
@@ -66,30 +80,17 @@ def table(title: str, results: DataFrame) -> list[list[str]]:
 
 
 def simulated(data: Path) -> None:
+    """The validation volumes, under the standard simulation."""
     for name, coils in (("one", 1), ("eight", 8)):
         results = colada.evaluate(data / "val", ALL_MODELS, coils=coils)
         publish("results.md", name, table("1 coil" if coils == 1 else "8 coils", results))
 
 
-def scanners(data: Path) -> None:
-    real = {"t1_sagittal_1coil.mat": None, "prescan_16coil.npy": "coil,readout,phase"}
-    for name, axes in real.items():
-        seeds = [
-            colada.evaluate(data / "raw" / name, ALL_MODELS, accelerations=(4, 10), seed=seed, axes=axes)
-            for seed in range(5)
-        ]
-        publish("results.md", name, table(f"`{name}`", pandas.concat(seeds)))
-
-
-def beside_bart(data: Path) -> None:
-    middles = [scan.select([len(scan) // 2]) for scan in colada.load_all(data / "val", coils=8)[::3]]
-    results = pandas.concat([colada.evaluate(middles, ["zero-filled", "colada"]), bart_scores(middles)])
-    publish("results.md", "bart", table(f"8 coils, {len(middles)} slices", results))
-
-
 if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (beside_bart, over_zero_filling, simulated)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with val/ and raw/; see docs/model-card.md")
-    folder = parser.parse_args().data
-    for job in (simulated, scanners, beside_bart):
-        job(folder)
+    parser.add_argument("data", type=Path, help="the folder with scanner/, raw/ and val/; see docs/model-card.md")
+    parser.add_argument("--job", action="append", choices=jobs, help="default: all")
+    arguments = parser.parse_args()
+    for name in arguments.job or jobs:
+        jobs[name](arguments.data)

@@ -21,7 +21,6 @@ from colada.physics.fourier import to_kspace
 from colada.training.batches import Batches, collate
 from colada.training.objectives import reconstruction
 from colada.training.optimizer import Optimizer
-from colada.training.train import choose_weights
 
 Work = Callable[[], object]
 BATCH = 4 if DEVICE.type == "cuda" else 1
@@ -50,7 +49,7 @@ def varnet_step(path: Path) -> Work:
 def our_step(path: Path, size: int = 1) -> Work:
     """A whole step of stage 2, with reading the file."""
     model = colada.load_model()
-    choose_weights(model, 2)
+    model.network.start_stage(2)
     optimizer, batches = (
         Optimizer(model.parameters(), 1e-5, 1000),
         Batches([[colada.load(path)]], colada.Recipe(), size),

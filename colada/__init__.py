@@ -10,7 +10,7 @@ __all__ = []
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api/package.ipynb #85bdee51
+# %% ../nbs/api/package.ipynb #ae633a11
 _MODULES = {
     "formats.info": "info",
     "formats.loading": "load load_all",
@@ -29,7 +29,11 @@ _MODULES = {
     "physics.masks": "MASKS",
     "training.contrastive": "nt_xent",
     "inference.model": "Model load_model",
-    "training.recipes": "RECIPES Recipe",
+    "training.losses": "LOSSES",
+    "training.recipes": "RECIPES",
+    "inference.recipe": "Recipe",
+    "models.networks": "NETWORKS",
+    "models.reconstructor": "Reconstructor TwoStage",
     "training.runs": "Run",
     "training.train": "train",
     "widgets.latent": "LatentExplorer",
@@ -50,7 +54,7 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return ["__version__", *_HOMES]
 
-# %% ../nbs/api/package.ipynb #4816d414
+# %% ../nbs/api/package.ipynb #f473529a
 if TYPE_CHECKING:
     from colada.data.magnitude import demo_scan as demo_scan
     from colada.data.magnitude import phantoms as phantoms
@@ -68,13 +72,17 @@ if TYPE_CHECKING:
     from colada.formats.outputs import simulate as simulate
     from colada.inference.model import Model as Model
     from colada.inference.model import load_model as load_model
+    from colada.inference.recipe import Recipe as Recipe
     from colada.inference.reconstruction import reconstruct as reconstruct
     from colada.models.backbones import BACKBONES as BACKBONES
     from colada.models.consistency import DataConsistency as DataConsistency
+    from colada.models.networks import NETWORKS as NETWORKS
+    from colada.models.reconstructor import Reconstructor as Reconstructor
+    from colada.models.reconstructor import TwoStage as TwoStage
     from colada.physics.masks import MASKS as MASKS
     from colada.training.contrastive import nt_xent as nt_xent
+    from colada.training.losses import LOSSES as LOSSES
     from colada.training.recipes import RECIPES as RECIPES
-    from colada.training.recipes import Recipe as Recipe
     from colada.training.runs import Run as Run
     from colada.training.train import train as train
     from colada.widgets.latent import LatentExplorer as LatentExplorer

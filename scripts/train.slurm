@@ -8,4 +8,4 @@
 #SBATCH --time=12:00:00
 #SBATCH --requeue
 
-srun colada train "$@"
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" colada train "$@"

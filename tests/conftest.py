@@ -55,5 +55,5 @@ def images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_recipe(tmp_path_factory):
     path = tmp_path_factory.mktemp("recipes") / "tiny.toml"
-    path.write_text("widths = [8, 24]\ncascades = 2\nencoder_steps = 1\nstrips = 1\nvalidate_every = 10\n")
+    path.write_text("widths = [8, 24]\ncascades = 2\nencoder_cascades = 1\nstrips = 1\nvalidate_every = 10\n")
     return path

@@ -51,7 +51,7 @@ def test_from_images_to_scores(cli, images, tiny_recipe, tmp_path):
         40,
     )
     assert status == 0 and "with references" in said
-    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
     assert list((run / "tensorboard").iterdir()) and not (run / "checkpoint.safetensors").exists()
 
     status, table, _ = cli("evaluate", val, "--out", tmp_path / "scores", "--model", run, "--model", "zero-filled")
@@ -68,23 +68,8 @@ def test_from_images_to_scores(cli, images, tiny_recipe, tmp_path):
 
 @pytest.mark.parametrize("recipe", ["paper", "unet", "d5c5", "varnet"])
 def test_every_recipe_trains_and_loads(cli, raw, recipe, tmp_path):
-    assert (
-        cli(
-            "train",
-            raw,
-            "--out",
-            tmp_path,
-            "--recipe",
-            recipe,
-            "--pretrain-steps",
-            1,
-            "--steps",
-            1,
-            "--batch-size",
-            2,
-        )[0]
-        == 0
-    )
+    stage_one = ("--pretrain-steps", 1) if recipe == "paper" else ()
+    assert cli("train", raw, "--out", tmp_path, "--recipe", recipe, *stage_one, "--steps", 1, "--batch-size", 2)[0] == 0
     assert np.isfinite(colada.evaluate(sorted(raw.iterdir())[0], tmp_path, accelerations=4)["psnr"]).all()
 
 
@@ -96,7 +81,7 @@ def test_training_without_references_and_adapting(cli, images, raw, tiny_recipe,
     assert "with and without references" in both[2]
     adapted = cli("train", tmp_path / "cohort/sub-0_T1w.h5", "--init", "colada", "--out", tmp_path / "c", "--steps", 2)
     assert adapted[0] == 0 and "held-back lines" in adapted[2]
-    assert colada.load_model(tmp_path / "c").trained_range == (5, 10)
+    assert colada.load_model(tmp_path / "c").trained_range == (2, 10)
 
 
 def test_a_whole_study(cli, images, tmp_path):
@@ -167,6 +152,8 @@ BAD_INPUT = {
     "train {raw} --out {out} --acceleration 4 --acceleration 64": "acceleration 64 is impossible",
     "train {raw} --out {out} --val {file}": "also in the training set",
     "train {raw} --out {out} --recipe unet --init colada": "do not fit this recipe",
+    "train {raw} --out {out} --recipe unet --pretrain-steps 5": "pretrain_steps has no effect on unet",
+    "train {tmp}/test.h5 --out {out} --acceleration 6 --acceleration 8": "all of these are undersampled",
     "view {tmp}/missing.h5": "missing.h5: no such file",
 }
 

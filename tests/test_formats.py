@@ -10,7 +10,7 @@ import pytest
 from fastmri.data import SliceDataset, subsample
 
 import colada
-from colada.evaluation.metrics import scores
+from colada.inference.metrics import scores
 from colada.physics.phantoms import head_phantom
 
 HEADER = """<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><encoding>

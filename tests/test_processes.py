@@ -93,7 +93,7 @@ sys.exit(colada.cli.main())
 """
 
 
-@pytest.mark.parametrize("launcher", ["--devices", "torchrun"])
+@pytest.mark.parametrize("launcher", ["--devices", "torchrun", "a SLURM job of one task"])
 def test_two_ranks_equal_one_process_on_the_joint_batch(command, tmp_path, launcher):
     (script := tmp_path / "record.py").write_text(RECORD_GRADIENTS)
     short, environment = (
@@ -101,6 +101,9 @@ def test_two_ranks_equal_one_process_on_the_joint_batch(command, tmp_path, launc
         os.environ | {"COLADA_FLOAT32": "1"},
     )
     two = [sys.executable, script, *short, "--devices", "2"]
+    if "SLURM" in launcher:
+        slurm = {"JOB_ID": "4711", "JOB_NAME": "mri", "NTASKS": "1", "NNODES": "1", "PROCID": "0", "LOCALID": "0"}
+        environment |= {f"SLURM_{name}": value for name, value in slurm.items()}
     if launcher == "torchrun":
         two = [
             "torchrun",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import colada
 from colada.physics.fourier import to_image, to_kspace
 from colada.physics.masks import Sampling, draw_mask
-from colada.physics.measurement import Measurement
+from colada.physics.measurement import Measurement, join
 from colada.physics.phantoms import head_phantom
 from colada.physics.simulation import simulate_coils
 
@@ -78,5 +78,5 @@ def test_a_slice_does_not_depend_on_its_batch_mates(shape, coils, seed):
     scan = scan_of(kspace_of(shape, coils, seed)[None])
     alone, mate = scan.undersample(8).measure(0), replace(scan, name="other").undersample(2).measure(0)
     with torch.no_grad():
-        difference = cascade(Measurement.join([alone, Measurement(100 * mate.kspace, mate.mask)]))[:1] - cascade(alone)
+        difference = cascade(join([alone, Measurement(100 * mate.kspace, mate.mask)]))[:1] - cascade(alone)
     assert difference.norm() < 0.02 * cascade(alone).norm()  # bfloat16 kernels round differently by batch size

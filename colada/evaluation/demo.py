@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['demo']
 
-# %% ../../nbs/api/evaluation/demo.ipynb #88a0953c
+# %% ../../nbs/api/evaluation/demo.ipynb #e35df48e
 from pathlib import Path
 
 from pandas import DataFrame
 
 from ..data.magnitude import demo_scan
 from .figures import Comparison, comparison_figure, save_figure
-from .metrics import scores
 from .scoring import ALL_MODELS, load_models
 from ..files import PathLike
+from ..inference.metrics import scores
 
 # %% ../../nbs/api/evaluation/demo.ipynb #0088045e
 def demo(out: PathLike = "out/demo") -> DataFrame:

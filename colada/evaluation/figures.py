@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['ERROR_COLORS', 'ERROR_RANGE', 'Comparison', 'comparison_figure', 'save_figure']
 
-# %% ../../nbs/api/evaluation/figures.ipynb #f528a45c
+# %% ../../nbs/api/evaluation/figures.ipynb #945c86f6
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from .metrics import scores
 from ..files import PathLike, atomic
+from ..inference.metrics import scores
 from ..plotting import Figure
 
 # %% ../../nbs/api/evaluation/figures.ipynb #98c0470a

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Models', 'ALL_MODELS', 'load_models', 'evaluate']
 
-# %% ../../nbs/api/evaluation/scoring.ipynb #26b9d460
+# %% ../../nbs/api/evaluation/scoring.ipynb #19a5b287
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,14 +17,15 @@ from ..data.patients import patient_of
 from ..data.scan import Scan
 from ..errors import each, reading
 from .figures import Comparison, comparison_figure, save_figure
-from .metrics import scores
 from .tables import paper_table, write_csv, write_latex
 from ..files import PathLike
 from ..formats.loading import Data, load_all
+from ..inference.metrics import scores
 from ..inference.model import Model, ModelLike, load_model
+from ..models.reconstructor import Reconstructor
 from ..progress import progress
 
-# %% ../../nbs/api/evaluation/scoring.ipynb #adac2df6
+# %% ../../nbs/api/evaluation/scoring.ipynb #6316bad0
 Models = ModelLike | Iterable[ModelLike]
 ALL_MODELS = ("zero-filled", "unet", "d5c5", "colada")
 
@@ -32,7 +33,7 @@ ALL_MODELS = ("zero-filled", "unet", "d5c5", "colada")
 def load_models(models: Models) -> dict[str, Model]:
     """The models by name. A name that is taken gets a number."""
     loaded: dict[str, Model] = {}
-    for model in map(load_model, [models] if isinstance(models, str | os.PathLike | Model) else models):
+    for model in map(load_model, [models] if isinstance(models, str | os.PathLike | Model | Reconstructor) else models):
         loaded[f"{model.name} ({len(loaded) + 1})" if model.name in loaded else model.name] = model
     return loaded
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROLS', 'TABLE', 'PARTS', 'PRETRAINING_SHARE', 'arm_recipe', 'arm_data', 'study']
 
-# %% ../../nbs/api/evaluation/studies.ipynb #b695982d
+# %% ../../nbs/api/evaluation/studies.ipynb #f0b471c0
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -23,15 +23,16 @@ from .scoring import evaluate
 from ..files import PathLike
 from ..formats.loading import Data, load_all
 from ..inference.model import load_model
-from ..training.recipes import RECIPES, Recipe
+from ..inference.recipe import Recipe
+from ..training.recipes import RECIPES
 from ..training.train import train
 
-# %% ../../nbs/api/evaluation/studies.ipynb #765d2928
+# %% ../../nbs/api/evaluation/studies.ipynb #2322f346
 CONTROLS: dict[str, dict[str, Any]] = {
     "no-encoder": {"encoder": "none"},
-    "no-encoder-deeper": {"encoder": "none", "cascades": 11, "refine_at": (3, 6)},  # as many U-Net passes as `colada`
-    "no-contrast": {"contrastive_weight": 0, "patch_weight": 0},
-    "random-encoder": {"pretrain_steps": 0},
+    "no-encoder-deeper": {"encoder": "none", "cascades": 10, "refine_at": (3, 6)},  # as many U-Net passes as `colada`
+    "no-contrast": {"contrastive_weight": 0},
+    "random-encoder": {"pretrain_steps": 0, "freeze_encoder": True},
     "end-to-end": {"pretrain_steps": 0, "freeze_encoder": False},
     "no-correction": {"correction": False},
 }
@@ -43,15 +44,14 @@ PARTS = {
     "robustness": TABLE,
 }
 
-# %% ../../nbs/api/evaluation/studies.ipynb #ef2471dc
+# %% ../../nbs/api/evaluation/studies.ipynb #4c6c66ad
 PRETRAINING_SHARE = 0.1
 
 
 def arm_recipe(arm: str, steps: int, batch_size: int, **settings: Any) -> Recipe:
     """The recipe of `arm`, with `steps` × `batch_size` slices over both stages."""
-    recipe = RECIPES.get(arm, RECIPES["colada"]).change(
-        **settings, **CONTROLS.get(arm, {}), batch_size=batch_size, steps=steps
-    )
+    arms = dict.fromkeys(chain(*PARTS.values()), RECIPES["colada"]) | RECIPES
+    recipe = lookup(arms, arm, "arm").change(**settings, **CONTROLS.get(arm, {}), batch_size=batch_size, steps=steps)
     if not recipe.pretrain_steps:
         return recipe
     # NT-Xent needs negatives, so a step of stage 1 may take a multiple of the batch

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['DIGITS', 'paper_table', 'paired_difference', 'write_csv', 'write_latex']
 
-# %% ../../nbs/api/evaluation/tables.ipynb #f74c3123
+# %% ../../nbs/api/evaluation/tables.ipynb #d8ec1e68
 import re
 
 import pandas
 from pandas import DataFrame
 from scipy import stats
 
-from .metrics import METRICS
 from ..files import PathLike, write_text
+from ..inference.metrics import METRICS
 
 # %% ../../nbs/api/evaluation/tables.ipynb #172923e7
 DIGITS = {"nmse": 4, "psnr": 2, "ssim": 4}

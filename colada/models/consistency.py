@@ -5,30 +5,31 @@
 # %% auto #0
 __all__ = ['consistent_coil_images', 'mismatch', 'DataConsistency']
 
-# %% ../../nbs/api/models/consistency.ipynb #0af9caaa
+# %% ../../nbs/api/models/consistency.ipynb #96656cd5
 import torch
 from torch import Tensor, nn
 
-from ..physics.fourier import by_coils, coil_sum
-from ..physics.measurement import Measurement
+from ..physics.fourier import by_coils
+from ..physics.measurement import Measurement, to_coils
 
-# %% ../../nbs/api/models/consistency.ipynb #28562341
+# %% ../../nbs/api/models/consistency.ipynb #6f6125a5
 def consistent_coil_images(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Hard consistency: the coil images of `image` (batch, 1, rows, phase), with every measured sample put back."""
     missing = (~measurement.mask).to(measurement.kspace.dtype)
     parts = []
     for measured, maps in by_coils(measurement.kspace, sensitivities):
-        filled = measured.addcmul(measurement.fft(maps * image), missing)  # measured + estimate × missing
+        filled = measured.addcmul(
+            measurement.fft(to_coils(image, maps, len(measured))), missing
+        )  # measured + estimate × missing
         parts.append(measurement.ifft(filled))
     return torch.cat(parts, 1)
 
-# %% ../../nbs/api/models/consistency.ipynb #d51db6cd
+# %% ../../nbs/api/models/consistency.ipynb #3ba1a742
 def mismatch(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Aᴴ(y − Ax): the change to `image` that the measured samples ask for."""
-    mask, change = measurement.mask.to(image.dtype), torch.zeros_like(image)
+    change = torch.zeros_like(image)
     for measured, maps in by_coils(measurement.kspace, sensitivities):
-        residual = torch.addcmul(measured, measurement.fft(maps * image), mask, value=-1)
-        change += coil_sum(maps, measurement.ifft(residual))
+        change += measurement.adjoint(measured - measurement.forward(image, maps), maps)
     return change
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .consistency import mismatch
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/models/correction.ipynb #172362f0
+# %% ../../nbs/api/models/correction.ipynb #26e546b2
 class KSpaceCorrection(nn.Module):
     """Measured lines stay, and the features fill the rest."""
 
@@ -20,8 +20,7 @@ class KSpaceCorrection(nn.Module):
         super().__init__()
         self.gain = nn.Parameter(torch.tensor(float(gain)))
 
-    def forward(self, features: Tensor, measurement: Measurement, sensitivities: Tensor) -> tuple[Tensor, Tensor]:
-        """The cascade's first image (batch, 1, rows, phase), and the change that the measurement made to it."""
+    def forward(self, features: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
+        """The cascade's first image (batch, 1, rows, phase)."""
         guess = self.gain * features.to(torch.complex64)
-        change = mismatch(guess, measurement, sensitivities)
-        return guess + change, change
+        return guess + mismatch(guess, measurement, sensitivities)

@@ -32,31 +32,35 @@ class Residual(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.second(self.first(features).relu_()).add_(features)
 
-# %% ../../nbs/api/models/unet.ipynb #c2398196
+# %% ../../nbs/api/models/unet.ipynb #729e30d0
 Memory = list[Tensor]  # features at each level, the finest first
 
 
 class LeanUNet(nn.Module):
-    """A U-Net with one level for each of `widths`. When one network serves several `steps`, a bias tells them apart."""
+    """A U-Net with a level for each of `widths`. If a cascade `uses` it many times, a bias tells those apart."""
 
-    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], steps: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], uses: int = 1) -> None:
         super().__init__()
         self.stem = convolution(4 * inputs, widths[0])
-        self.step_bias = nn.Parameter(torch.zeros(steps, widths[0]))
+        self.use_bias = nn.Parameter(torch.zeros(uses, widths[0]))
         self.encode = nn.ModuleList(Residual(width) for width in widths)
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
         self.decode = nn.ModuleList(Residual(width) for width in widths[:-1])
         self.output = convolution(widths[0], 4 * outputs, 0.02)
 
-    def forward(self, image: Tensor, memory: Memory | None = None, step: int = 0) -> tuple[Tensor, Memory]:
-        """(batch, inputs, H, W) to (batch, outputs, H, W), for any H and W, and the memory for the next call."""
+    def forward(self, image: Tensor) -> Tensor:
+        """(batch, inputs, H, W) to (batch, outputs, H, W), for any H and W."""
+        return self.with_memory(image, [], 0)[0]
+
+    def with_memory(self, image: Tensor, memory: Memory, use: int) -> tuple[Tensor, Memory]:
+        """The same as one `use` in a cascade, with the memory from the last one and for the next."""
         height, width = image.shape[-2:]
         multiple = 2 ** len(self.encode)
         if height % multiple or width % multiple:
             image = F.pad(image, (0, -width % multiple, 0, -height % multiple))
         folded = F.pixel_unshuffle(image, 2).contiguous(memory_format=torch.channels_last)
-        features = F.conv2d(folded, self.stem.weight, self.stem.get_parameter("bias") + self.step_bias[step], padding=1)
+        features = F.conv2d(folded, self.stem.weight, self.stem.get_parameter("bias") + self.use_bias[use], padding=1)
 
         levels = []
         for level, encode in enumerate(self.encode):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['launch', 'on_leader']
 
-# %% ../../nbs/api/training/cluster.ipynb #02739543
+# %% ../../nbs/api/training/cluster.ipynb #f840e65a
 import os
 import sys
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.strategies import DDPStrategy
+from torch.distributed import is_torchelastic_launched
 
 from ..errors import ColadaError
 from ..hardware import default_device
 
-# %% ../../nbs/api/training/cluster.ipynb #d8746687
+# %% ../../nbs/api/training/cluster.ipynb #04e5ea96
 def _from_environment(*names: str) -> int:
     return next((int(os.environ[name]) for name in names if name in os.environ), 1)
 
@@ -38,9 +39,14 @@ def launch(devices: int | None = None, nodes: int | None = None) -> Fabric:
         raise ColadaError(
             "several devices cannot be started from a notebook; run `colada train --devices N` in a terminal"
         )
-    fabric = Fabric(
-        accelerator=kind, devices=devices, num_nodes=nodes, strategy=DDPStrategy(find_unused_parameters=True)
+    # In a SLURM job of one task, nobody else starts the other processes.
+    one_task = (
+        _from_environment("SLURM_NTASKS") == 1 and "SLURM_JOB_ID" in os.environ and not is_torchelastic_launched()
     )
+    strategy = DDPStrategy(
+        find_unused_parameters=True, cluster_environment=LightningEnvironment() if one_task else None
+    )
+    fabric = Fabric(accelerator=kind, devices=devices, num_nodes=nodes, strategy=strategy)
     fabric.launch()
     return fabric
 

@@ -10,35 +10,37 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# %% ../../nbs/api/training/contrastive.ipynb #39d243b4
+# %% ../../nbs/api/training/contrastive.ipynb #b0ba4df8
 def similarities(embeddings: Tensor) -> Tensor:
     """Cosines between all views in `embeddings` (scans, views, size), as a square matrix ordered by scan."""
     unit = F.normalize(embeddings.flatten(0, 1).float(), dim=-1)
     return unit @ unit.T
 
 
-def _pairs(embeddings: Tensor) -> tuple[Tensor, Tensor]:
-    """Which entries of `similarities` pair a view with itself, and which with a positive."""
+def _pairs(embeddings: Tensor, origins: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Which entries of `similarities` are no rivals, such as a view with itself, and which are positives."""
     scans, views = embeddings.shape[:2]
     index = torch.arange(scans * views, device=embeddings.device)
-    itself = index[:, None] == index
-    return itself, (index[:, None] // views == index // views) & ~itself
+    scan = index // views
+    origin = scan if origins is None else origins[scan]
+    positive = (scan[:, None] == scan) & (index[:, None] != index)
+    return (origin[:, None] == origin) & ~positive, positive
 
 
-def nt_xent(embeddings: Tensor, temperature: float = 0.07) -> Tensor:
-    """The loss for `embeddings` (scans, views, size), with at least two views."""
-    itself, positive = _pairs(embeddings)
-    log_chances = (similarities(embeddings) / temperature).masked_fill(itself, -torch.inf).log_softmax(1)
+def nt_xent(embeddings: Tensor, temperature: float = 0.07, origins: Tensor | None = None) -> Tensor:
+    """The loss for `embeddings` (scans, views, size), with at least two views. Equal `origins` mark a repeated scan."""
+    ignored, positive = _pairs(embeddings, origins)
+    log_chances = (similarities(embeddings) / temperature).masked_fill(ignored, -torch.inf).log_softmax(1)
     return -log_chances.masked_fill(~positive, 0).sum() / positive.sum()
 
-# %% ../../nbs/api/training/contrastive.ipynb #6ea3a3b8
+# %% ../../nbs/api/training/contrastive.ipynb #00a307ee
 @torch.no_grad()
-def diagnostics(embeddings: Tensor) -> dict[str, Tensor]:
+def diagnostics(embeddings: Tensor, origins: Tensor | None = None) -> dict[str, Tensor]:
     """Alignment, uniformity and retrieval of `embeddings` (scans, views, size)."""
-    itself, positive = _pairs(embeddings)
+    ignored, positive = _pairs(embeddings, origins)
     distance = 2 - 2 * similarities(embeddings)  # squared, between unit vectors
-    negative = ~positive & ~itself
-    nearest = distance.masked_fill(itself, torch.inf).argmin(1, keepdim=True)
+    negative = ~positive & ~ignored
+    nearest = distance.masked_fill(ignored, torch.inf).argmin(1, keepdim=True)
     return {
         "alignment": (distance * positive).sum() / positive.sum(),
         "uniformity": (((-2 * distance).exp() * negative).sum() / negative.sum()).log(),

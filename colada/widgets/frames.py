@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T', 'Settings', 'Frame', 'Frames']
 
-# %% ../../nbs/api/widgets/frames.ipynb #d4c01a78
+# %% ../../nbs/api/widgets/frames.ipynb #7c554825
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from threading import Lock
@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from ..data.scan import Scan
 from ..data.transforms import add_noise
-from ..evaluation.metrics import scores
+from ..inference.metrics import scores
 from ..inference.model import Model
 
 T = TypeVar("T")

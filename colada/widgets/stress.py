@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USUAL', 'StressTest', 'stress_test']
 
-# %% ../../nbs/api/widgets/stress.ipynb #c584f9d8
+# %% ../../nbs/api/widgets/stress.ipynb #70ca2631
 import itertools
 from typing import Any
 
@@ -15,9 +15,9 @@ from pandas import DataFrame
 from ..data.magnitude import demo_scan
 from ..data.scan import Scan
 from ..errors import ColadaError, each
-from ..evaluation.metrics import scores
 from ..evaluation.scoring import ALL_MODELS, Models
 from ..formats.loading import Data, load_all
+from ..inference.metrics import scores
 from ..plotting import Figure
 from ..progress import progress
 from .drawing import model_color
