@@ -52,7 +52,8 @@ def old(tmp_path_factory):
     archive = subprocess.run(["git", "archive", RELEASE, "colada"], cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder / "package", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / "package", filter="data")
     environment = os.environ | {"PYTHONPATH": str(folder / "package"), "COLADA_FLOAT32": "1"}
     subprocess.run([sys.executable, "-c", WRITE], cwd=folder, env=environment, check=True)
     return folder

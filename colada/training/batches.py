@@ -53,29 +53,22 @@ def spread_slices(scans: Sequence[Scan], count: int, rng: np.random.Generator) -
     volumes = np.searchsorted(ends, places, side="right")
     return [(scans[order[volume]], int(ends[volume] - 1 - place)) for volume, place in zip(volumes, places)]
 
-# %% ../../nbs/api/training/batches.ipynb #7e9db354
-VIEWS = 4  # in stage 1, at most
-
-
+# %% ../../nbs/api/training/batches.ipynb #c5d15f1c
 @dataclass(frozen=True)
 class Draw:
     kind: str
     coils: int
     matrix_seed: int
     strips: int
-    views: int
 
 
 def training_example(
-    picked: Slice, draw: Draw, recipe: Recipe, held: np.ndarray | None, rng: np.random.Generator
+    picked: Slice, draw: Draw, rates: list[float], recipe: Recipe, rng: np.random.Generator
 ) -> Examples:
-    """The example that a step with `draw` makes of a slice, without the lines in `held`."""
+    """The views at `rates` that a step with `draw` makes of a fully sampled slice."""
     scan, index = picked
-    rates = np.resize(rng.permutation(recipe.accelerations if scan.fully_sampled else recipe.thinning), draw.views)
-    if not scan.fully_sampled:
-        return partial_example(scan, index, rates.tolist(), rng, held)
     if not isinstance(scan.source, Simulated):
-        return full_example(scan, scan.read(index), draw.kind, rates.tolist(), recipe, rng)
+        return full_example(scan, scan.read(index), draw.kind, rates, recipe, rng)
 
     image, given = scan.source.image(scan.indices[index]), given_mask(draw.kind)
     if given is None:
@@ -83,7 +76,7 @@ def training_example(
     else:
         matrix = smaller_matrix(image.shape, draw.strips, share=1)
     strip = replace(scan, support=range(matrix.width), image_shape=(matrix.rows, matrix.width))
-    return full_example(strip, random_kspace(image, matrix, draw.coils, rng), draw.kind, rates.tolist(), recipe, rng)
+    return full_example(strip, random_kspace(image, matrix, draw.coils, rng), draw.kind, rates, recipe, rng)
 
 # %% ../../nbs/api/training/batches.ipynb #096f56c7
 def first_readable(
@@ -101,7 +94,10 @@ def first_readable(
         f"{picked[0].name} and all other scans can no longer be read; mend that, and train again to resume"
     )
 
-# %% ../../nbs/api/training/batches.ipynb #40967308
+# %% ../../nbs/api/training/batches.ipynb #236719bb
+VIEWS = 4  # in stage 1, at most
+
+
 @dataclass
 class Batches:
     """Batch number `step`, with `size` slices for each of `ranks` ranks. The `pools` take turns."""
@@ -116,14 +112,9 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         recipe, seed = self.recipe, (self.recipe.seed, self.all_views, step)
-        rng, views = np.random.default_rng(seed), min(len(recipe.accelerations), VIEWS) if self.all_views else 1
-        draw = Draw(
-            recipe.masks[rng.integers(len(recipe.masks))],
-            int(rng.choice(recipe.coils)),
-            int(rng.integers(2**32)),
-            1,
-            views,
-        )
+        rng = np.random.default_rng(seed)
+        kind, coils = recipe.masks[rng.integers(len(recipe.masks))], int(rng.choice(recipe.coils))
+        draw = Draw(kind, coils, matrix_seed=int(rng.integers(2**32)), strips=1)
         whole_rows = (given := given_mask(draw.kind)) is None or len(given) == 1
         turns, examples = (np.arange(self.size * self.ranks) + step) % len(self.pools), []
         for number, pool in enumerate(self.pools):
@@ -142,6 +133,13 @@ class Batches:
 
     def _example(self, draw: Draw, rng: np.random.Generator, picked: Slice) -> Examples:
         scan, index = picked
-        example = training_example(picked, draw, self.recipe, self.held.get(picked), rng)
+        recipe, views = self.recipe, min(len(self.recipe.accelerations), VIEWS) if self.all_views else 1
+        rates = np.resize(
+            rng.permutation(recipe.accelerations if scan.fully_sampled else recipe.thinning), views
+        ).tolist()
+        if scan.fully_sampled:
+            example = training_example(picked, draw, rates, recipe, rng)
+        else:
+            example = partial_example(scan, index, rates, rng, self.held.get(picked))
         origin = self._volumes[scan.path or scan.source] * MAX_SLICES + scan.indices[index]
         return replace(example, share=1 / draw.strips, origin=torch.tensor([origin]))
