@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 import colada
 from colada.physics.fourier import to_image, to_kspace
@@ -80,3 +82,57 @@ def test_a_slice_does_not_depend_on_its_batch_mates(shape, coils, seed):
     with torch.no_grad():
         difference = cascade(join([alone, Measurement(100 * mate.kspace, mate.mask)]))[:1] - cascade(alone)
     assert difference.norm() < 0.02 * cascade(alone).norm()  # bfloat16 kernels round differently by batch size
+
+
+wide, few = st.tuples(st.integers(40, 70), st.integers(40, 70)), st.integers(1, 4)
+patterns = st.sampled_from(["random", "equispaced", "variable-density", "gaussian"])
+shifts = st.one_of(st.just(0), st.integers(5, 12), st.integers(-12, -5))
+
+
+def acquired(shape, coils, kind, seed):
+    return kspace_of(shape, coils, seed)[None] * torch.from_numpy(draw_mask(kind, Sampling(shape, 3, seed=seed)))
+
+
+def image_of(kspace):
+    return cascade.reconstruct(colada.load(kspace, axes="slice,coil,readout,phase"))
+
+
+def assert_alike(image, expected):
+    assert np.linalg.norm(image - expected) < 0.02 * np.linalg.norm(expected)
+
+
+@settings(max_examples=12)
+@given(wide, few, patterns, seeds, shifts, shifts)
+def test_a_shift_of_the_echo_does_not_change_the_image(shape, coils, kind, seed, rows, lines):
+    kspace = acquired(shape, coils, kind, seed)
+    assert_alike(image_of(kspace.roll((rows, lines), (-2, -1))), image_of(kspace))
+
+
+@settings(max_examples=12)
+@given(wide, few, patterns, seeds, st.floats(-12, 12))
+def test_round_off_and_scale_do_not_change_the_image(shape, coils, kind, seed, exponent):
+    kspace = acquired(shape, coils, kind, seed)
+    assert_alike(image_of(to_kspace(to_image(kspace * 10**exponent))) / 10**exponent, image_of(kspace))
+
+
+@settings(max_examples=12)
+@given(wide, few, patterns.filter("gaussian".__ne__), seeds)
+def test_transposed_lines_give_the_transposed_image(shape, coils, kind, seed):
+    kspace = acquired(shape, coils, kind, seed)
+    assert_alike(image_of(kspace.mT).mT, image_of(kspace))
+
+
+@settings(max_examples=12)
+@given(seeds, st.tuples(*[st.floats(-5, -0.3) | st.floats(0.3, 5)] * 3), st.integers(0, 2), st.integers(1, 3))
+def test_geometry_survives_a_round_trip(tmp_path_factory, seed, voxel, first, step):
+    folder, rng = tmp_path_factory.mktemp("geometry"), np.random.default_rng(seed)
+    affine = nibabel.affines.from_matvec(
+        Rotation.from_rotvec(rng.normal(size=3)).as_matrix() * voxel, rng.uniform(-100, 100, 3)
+    )
+    source = nibabel.Nifti1Image(np.stack([head_phantom(index, (20, 16)) for index in range(6)], 2), affine)
+    nibabel.save(source, folder / "a.nii")
+    raw = colada.simulate(colada.load(folder / "a.nii").select(range(first, 6, step)), folder / "raw")
+    result = nibabel.load(colada.reconstruct(raw, folder, "zero-filled", format="nifti")[0])
+    expected = source.slicer[..., first::step]
+    np.testing.assert_allclose(result.affine, expected.affine, atol=1e-3)
+    np.testing.assert_allclose(result.get_fdata(), expected.get_fdata(), atol=0.05)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Simulated', 'magnitude_scan', 'resized', 'phantoms', 'demo_scan', 'sequence_in']
 
-# %% ../../nbs/api/data/magnitude.ipynb #692c041f
+# %% ../../nbs/api/data/magnitude.ipynb #b6405adc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from ..physics.fourier import to_kspace
 from ..physics.phantoms import CONTRASTS, head_phantom, sample_slice
 from ..physics.simulation import simulate_coils
 
-# %% ../../nbs/api/data/magnitude.ipynb #152889c0
+# %% ../../nbs/api/data/magnitude.ipynb #b9379a48
 @dataclass(frozen=True)
 class Simulated:
     """The source of a scan under the standard simulation."""
@@ -34,12 +34,16 @@ class Simulated:
     seed: tuple[int, ...]
 
     def image(self, index: int) -> Tensor:
-        """A magnitude slice, where the volume has maximum 1."""
-        return torch.from_numpy(self.volume()[index].astype(np.float32) / (self.peak or 1))
+        """A magnitude slice, where the volume has maximum 1. Interpolation's dips below zero are cut off."""
+        return torch.from_numpy(self.volume()[index].astype(np.float32) / (self.peak or 1)).clamp(min=0)
 
     def __call__(self, index: int) -> Tensor:
         rng = np.random.default_rng([index, *self.seed])
         return to_kspace(simulate_coils(self.image(index), self.coils, rng)) * self.peak
+
+
+def _energy(images: Iterable[np.ndarray]) -> float:
+    return sum(np.square(image, dtype=float).sum() for image in images)
 
 
 def magnitude_scan(volume: Callable[[], np.ndarray], name: str, options: ReadOptions, **details: Any) -> Scan:
@@ -47,9 +51,14 @@ def magnitude_scan(volume: Callable[[], np.ndarray], name: str, options: ReadOpt
     images = volume()
     slices, height, width = images.shape
     check_size((slices, options.coils, height, width))
-    peak = max(float(images.max()), -float(images.min()))
-    if not np.isfinite(peak):
+    least, peak = float(images.min()), float(images.max())
+    if not np.isfinite(peak - least):
         raise ColadaError("holds NaN or infinite values")
+    if least < 0 and _energy(np.minimum(image, 0) for image in images) > 0.02 * _energy(images):
+        raise ColadaError(
+            f"holds signed real values, from {least:.3g} to {peak:.3g}, as a z-scored or a phase image does; "
+            "save a magnitude image, in which air is zero, or complex k-space"
+        )
     source = Simulated(volume, peak, options.coils, (options.simulation_seed, *map(ord, stem(name))))
     everything = np.ones((1, 1, width), bool)
     return Scan(
@@ -64,7 +73,7 @@ def magnitude_scan(volume: Callable[[], np.ndarray], name: str, options: ReadOpt
         **details,
     )
 
-# %% ../../nbs/api/data/magnitude.ipynb #c892fb5f
+# %% ../../nbs/api/data/magnitude.ipynb #c2a257b7
 def _resampled(volume: Callable[[], np.ndarray], shape: tuple[int, int]) -> np.ndarray:
     images = torch.from_numpy(volume().astype(np.float32))[None]
     return torch.nn.functional.interpolate(images, shape, mode="bilinear", antialias=True)[0].numpy()
@@ -77,9 +86,10 @@ def resized(scan: Scan, size: int) -> Scan:
     check_size((1, 1, size, size))
     volume = partial(np.asarray, _resampled(scan.source.volume, (size, size)))
     small = magnitude_scan(volume, scan.name, ReadOptions(scan.source.coils, scan.source.seed[0]))
-    return replace(
-        small, indices=scan.indices, path=scan.path, format=scan.format, sequence=scan.sequence, patient=scan.patient
-    )
+    (height, width), pixels = np.divide(scan.image_shape, size), np.eye(4)
+    pixels[:2] = [[height, 0, 0, (height - 1) / 2], [0, width, 0, (width - 1) / 2]]
+    about = {name: getattr(scan, name) for name in ("indices", "path", "format", "sequence", "patient", "places")}
+    return replace(small, affine=scan.affine @ pixels, **about)
 
 # %% ../../nbs/api/data/magnitude.ipynb #7b787658
 def phantoms(count: int = 16, slices: int = 2, size: int = 128, coils: int = 1, seed: int = 0) -> list[Scan]:

@@ -19,7 +19,7 @@ from cachetools import LRUCache, cached
 
 from ..errors import ColadaError
 
-# %% ../../nbs/api/data/sources.ipynb #0f238932
+# %% ../../nbs/api/data/sources.ipynb #fe67e53c
 @dataclass(frozen=True)
 class ReadOptions:
     """The keywords of `colada.load`, which every call that takes data accepts too."""
@@ -30,7 +30,8 @@ class ReadOptions:
     axes: str | None = None  # where the format stores no order, such as "readout,phase,slice,coil"
     variable: str | None = None  # which array of a MATLAB or .npz file
     prewhiten: bool = True  # where the file has noise records
-    check_center: bool = True  # refuse k-space whose energy is not in its centre
+    check_center: bool = True  # refuse what does not look like centred k-space with calibration lines
+    ignore_patients: bool = False  # count each file as a patient of its own
 
     def __post_init__(self) -> None:
         for name, count in (("coils", self.coils), ("virtual coils", self.virtual_coils)):

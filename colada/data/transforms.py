@@ -33,7 +33,7 @@ def compress_coils(scan: Scan, count: int) -> Scan:
     shape = (count, *scan.slice_shape[1:])
     return replace(scan, source=partial(_compressed, scan, count), slice_shape=shape, stored_reference=None)
 
-# %% ../../nbs/api/data/transforms.ipynb #8b1bccdb
+# %% ../../nbs/api/data/transforms.ipynb #d59530f6
 def _noisy(source: Callable[[int], Tensor], level: float, seed: int, index: int) -> Tensor:
     kspace = source(index)
     spread = level * root_sum_of_squares(to_image(kspace.nan_to_num())).max() / len(kspace) ** 0.5
@@ -42,15 +42,11 @@ def _noisy(source: Callable[[int], Tensor], level: float, seed: int, index: int)
     )
 
 
-def _reference_slice(scan: Scan, index: int) -> Tensor:
-    return torch.from_numpy(replace(scan, indices=(index,)).reference()[0])
-
-
 def add_noise(scan: Scan, level: float, seed: int = 0) -> Scan:
     """`scan` with complex Gaussian noise of `level` times each slice's maximum, in total over the coils."""
     if not level:
         return scan
-    clean = partial(_reference_slice, scan) if scan.has_reference else None
+    clean = (scan.stored_reference or scan.file_image) if scan.has_reference else None
     return replace(scan, source=partial(_noisy, scan.source, level, seed), stored_reference=clean)
 
 # %% ../../nbs/api/data/transforms.ipynb #03e7a43f

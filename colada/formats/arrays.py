@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AXES', 'axis_order', 'array_scan']
 
-# %% ../../nbs/api/formats/arrays.ipynb #67afe15a
+# %% ../../nbs/api/formats/arrays.ipynb #9d4d918c
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from ..data.magnitude import magnitude_scan
-from ..data.raw import raw_scan
+from ..data.raw import Claims, raw_scan
 from ..data.scan import Scan
 from ..data.sources import MAX_SAMPLES_AT_ONCE, ReadOptions, check_size
 from ..errors import ColadaError, lookup
 
-# %% ../../nbs/api/formats/arrays.ipynb #f592a7a5
+# %% ../../nbs/api/formats/arrays.ipynb #118fd44e
 AXES = ("slice", "coil", "readout", "phase")
 
 
@@ -44,12 +44,12 @@ def axis_order(shape: Sequence[int], axes: str | None) -> list[int | None]:
         lookup(dict.fromkeys(AXES), name, "axis")
     if len(names) not in (len(shape), len(long)) or len(set(names)) < len(names) or not set(AXES[2:]) <= set(names):
         raise ColadaError(
-            f"--axes {axes} does not fit shape {tuple(shape)}; name each axis once, readout and phase among them"
+            f"the axes {axes} do not fit shape {tuple(shape)}; name each once in --axes, readout and phase among them"
         )
     places = dict(zip(names, range(len(shape)) if len(names) == len(shape) else long))
     return [places.get(name) for name in AXES]
 
-# %% ../../nbs/api/formats/arrays.ipynb #2fc05c37
+# %% ../../nbs/api/formats/arrays.ipynb #218163f7
 def _arranged(load: Callable[[], np.ndarray], order: list[int | None]) -> np.ndarray:
     """The array as a view (slices, coils, readout, phase, the rest)."""
     array = load()
@@ -58,12 +58,15 @@ def _arranged(load: Callable[[], np.ndarray], order: list[int | None]) -> np.nda
     return np.moveaxis(array, named, range(len(named))).reshape(*sizes, -1)
 
 
-def _kspace(load: Callable[[], np.ndarray], order: list[int | None], index: int) -> Tensor:
-    values = _arranged(load, order)[index]
+def _complex(values: np.ndarray) -> np.ndarray:
     values = values[..., 0] + 1j * values[..., 1] if values.shape[-1] == 2 else values[..., 0]
-    return torch.from_numpy(np.array(values, np.complex64, order="C"))
+    return np.array(values, np.complex64, order="C")
 
 
+def _kspace(load: Callable[[], np.ndarray], order: list[int | None], index: int) -> Tensor:
+    return torch.from_numpy(_complex(_arranged(load, order)[index]))
+
+# %% ../../nbs/api/formats/arrays.ipynb #fea712d5
 def _images(load: Callable[[], np.ndarray], order: list[int | None]) -> np.ndarray:
     return _arranged(load, order)[:, 0, ..., 0]
 
@@ -84,21 +87,16 @@ def array_scan(
     array = load()
     if array.dtype.kind not in "cfiu":
         raise ColadaError(f"holds {array.dtype} values; save complex k-space or a magnitude image")
-    signed = array.dtype.kind != "c" and np.nanmin(array) < -0.05 * np.nanmax(array)
-    if signed and shape[-1] != 2:
-        raise ColadaError(
-            f"holds signed real values of shape {tuple(shape)}; save complex k-space or a magnitude image"
-        )
-    order = axis_order(shape[:-1] if signed else shape, options.axes)
-    size = _arranged(load, order).shape[:4]
-    check_size(size)
-    if array.dtype.kind != "c" and not signed:
+    pairs = array.dtype.kind != "c" and shape[-1] == 2 and np.nanmin(array) < -0.01 * np.nanmax(array)
+    order = axis_order(shape[:-1] if pairs else shape, options.axes)
+    arranged = _arranged(load, order)
+    check_size(size := arranged.shape[:4])
+    if array.dtype.kind != "c" and not pairs:
         if size[1] > 1:
-            raise ColadaError("holds magnitudes with a coil axis; save complex k-space, or combine the coils")
+            raise ColadaError("holds real values with a coil axis; save complex k-space, or combine the coils")
         return magnitude_scan(partial(_images, load, order), name, options, **details)
 
-    scan = raw_scan(partial(_kspace, load, order), size, options, name=name, **details)
-    probe = scan.source(size[0] // 2)[0]
-    if options.check_center and torch.fft.ifft2(probe, norm="ortho").abs().max() > 4 * probe.abs().max():
-        raise ColadaError("looks like an image, not k-space; transform it first, or pass --no-check-center")
-    return scan
+    def peek(slices: slice, rows: slice) -> np.ndarray:
+        return _complex(arranged[slices, 0, rows])
+
+    return raw_scan(partial(_kspace, load, order), size, options, Claims(), peek, name=name, **details)

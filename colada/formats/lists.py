@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['split']
 
-# %% ../../nbs/api/formats/lists.ipynb #c87cedfe
+# %% ../../nbs/api/formats/lists.ipynb #1bf39d72
 import csv
 import io
 from pathlib import Path
@@ -16,10 +16,11 @@ import numpy as np
 from ..data.patients import divide
 from ..data.scan import Scan
 from ..errors import ColadaError
-from ..files import PathLike, write_text
+from ..files import PathLike, check_not_inputs, write_together
 from .loading import Data, load_all
+from .outputs import files_among
 
-# %% ../../nbs/api/formats/lists.ipynb #c8c519c2
+# %% ../../nbs/api/formats/lists.ipynb #137773a5
 def _draw_slices(scans: list[Scan], count: int, rng: np.random.Generator) -> list[Scan]:
     total = sum(map(len, scans))
     if not 0 < count <= total:
@@ -50,6 +51,6 @@ def split(
                 )
             chosen = [] if isinstance(scan.indices, range) else [" ".join(map(str, scan.indices))]
             csv.writer(text, "excel-tab", lineterminator="\n").writerow([scan.path.absolute(), *chosen])
-    for path, text in texts.items():
-        write_text(path, text.getvalue(), overwrite)
+    check_not_inputs(texts, files_among(data if isinstance(data, list | tuple) else [data]))
+    write_together({path: text.getvalue().encode(errors="surrogateescape") for path, text in texts.items()}, overwrite)
     return Path(out, "train.txt"), Path(out, "val.txt")

@@ -5,42 +5,47 @@
 # %% auto #0
 __all__ = ['reconstruct']
 
-# %% ../../nbs/api/inference/reconstruction.ipynb #f4fa96aa
+# %% ../../nbs/api/inference/reconstruction.ipynb #b497b296
 from pathlib import Path
 from typing import Any
 
+from ..data.requests import MaskRequest
 from ..data.scan import Scan
-from ..errors import each, lookup
-from ..files import PathLike, atomic
-from ..formats.loading import Data, load_all
-from ..formats.outputs import WRITERS, plan_outputs
+from ..errors import lookup
+from ..files import PathLike
+from ..formats.loading import Data, items_of, load_all
+from ..formats.outputs import WRITERS, plan_outputs, write_each
 from .model import ModelLike, load_model
-from ..progress import progress, say
+from ..physics.given_masks import Mask
+from ..progress import say
 
-# %% ../../nbs/api/inference/reconstruction.ipynb #b761f634
+# %% ../../nbs/api/inference/reconstruction.ipynb #c3f7719d
 def reconstruct(
     data: Data,
     out: PathLike,
     model: ModelLike = "colada",
     acceleration: float | None = None,
-    mask: str = "random",
+    mask: Mask | None = None,
     center_fraction: float | None = None,
     seed: int = 0,
     format: str = "h5",
     overwrite: bool = False,
     **options: Any,
 ) -> list[Path]:
-    """Writes each scan's images into `out`, and returns the paths. Without `acceleration`, a file's own lines count."""
+    """Writes each scan's images into `out`, and returns the paths.
+
+    `mask` is a kind, by default random, or an array or .npy file. With no `acceleration` and no given mask,
+    a file's own lines count.
+    """
     suffix, write = lookup(WRITERS, format, "format")
-    loaded, scans = load_model(model), load_all(data, out, **options)
-    paths = plan_outputs(scans, out, suffix)
+    request = MaskRequest.of(mask, center_fraction, seed).check(acceleration)
+    loaded, items = load_model(model), items_of(data, out)
+    scans = load_all(items, **options)
+    paths = plan_outputs(scans, out, suffix, [*items, mask])
     if simulated := sum(scan.simulated for scan in scans):
         say(f"The k-space of {simulated} of {len(scans)} scans is simulated from magnitude images.")
 
-    def work(scan: Scan) -> Path:
-        measured = scan if acceleration is None else scan.undersample(acceleration, mask, seed, center_fraction)
-        with atomic(paths[scan], overwrite) as partial:
-            write(loaded.reconstruct(measured), scan, partial)
-        return paths[scan]
+    def work(scan: Scan, path: Path) -> None:
+        write(loaded.reconstruct(request.apply(scan, acceleration)), scan, path)
 
-    return each(work, progress(scans, "reconstructing"))
+    return write_each(paths, work, overwrite, "reconstructing")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Corpus', 'record_of', 'describe', 'fingerprint']
 
-# %% ../../nbs/api/training/corpus.ipynb #41a1f112
+# %% ../../nbs/api/training/corpus.ipynb #c8eac922
 import hashlib
 import os
 from contextlib import suppress
@@ -18,12 +18,12 @@ from ..data.magnitude import Simulated
 from ..data.patients import check_apart, divide, patient_of
 from ..data.scan import Scan
 from ..errors import ColadaError
-from ..formats.loading import Data, check_samples, load_all
+from ..formats.loading import Data, check_samples, load_sets
 from ..inference.model import Model
 from ..physics.given_masks import given_mask
 from ..progress import progress
 
-# %% ../../nbs/api/training/corpus.ipynb #ec0d3941
+# %% ../../nbs/api/training/corpus.ipynb #e2831640
 @dataclass(frozen=True)
 class Corpus:
     labelled: list[Scan]
@@ -34,8 +34,8 @@ class Corpus:
     def load(cls, data: Data, unlabelled: Data | None = None, val: Data | None = None, **options: Any) -> "Corpus":
         """Opens and checks every file. A scan that the caller has undersampled stays undersampled."""
         scans, cohort, held_out = (
-            [] if each is None else [scan.as_acquired() for scan in check_samples(load_all(each, **options))]
-            for each in (data, unlabelled, val)
+            [scan.as_acquired() for scan in check_samples(each)]
+            for each in load_sets([data, unlabelled, val], **options)
         )
         check_apart(scans + cohort, held_out)
         if not held_out and any(scan.fully_sampled for scan in scans) and len(set(map(patient_of, scans))) >= 10:

@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['FASTEST', 'Controls', 'Look']
 
-# %% ../../nbs/api/widgets/controls.ipynb #b6f39b64
+# %% ../../nbs/api/widgets/controls.ipynb #01bf595b
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 
+from ..data.requests import MaskRequest
 from ..data.scan import Scan
 from ..errors import ColadaError, lookup
+from ..physics.given_masks import given_mask, spelled_out
 from ..physics.masks import MASKS
 from .frames import Settings
 
-# %% ../../nbs/api/widgets/controls.ipynb #90e84333
+# %% ../../nbs/api/widgets/controls.ipynb #2953de76
 FASTEST = 32
 
 
@@ -26,59 +28,84 @@ def _slider(label: str, value: float, low: float, high: float, step: float, read
     return widgets.FloatSlider(value, min=low, max=high, step=step, description=label, readout_format=readout)
 
 
+def _choices(scans: Sequence[Scan]) -> dict[str, Any]:
+    choices = {
+        "acceleration": _slider("Acceleration", 4, 2, FASTEST, 1, ".1f"),
+        "scan": widgets.Dropdown(options=[(scan.name, scan) for scan in scans], description="Scan"),
+        "slice": widgets.IntSlider(description="Slice"),
+        "mask": widgets.Dropdown(options=[(kind, kind) for kind in MASKS], description="Mask"),
+        "seed": widgets.BoundedIntText(0, min=0, max=2**31 - 1, description="Seed"),
+        "center_fraction": _slider("Centre", 0, 0, 0.2, 0.005, ".1%"),
+        "usual_center": widgets.Checkbox(True, description="Usual centre"),
+        "noise": _slider("Noise", 0, 0, 0.2, 0.005, ".1%"),
+    }
+    choices["center_fraction"].tooltip = "The share of lines in the centre"
+    choices["usual_center"].tooltip = "The mask's own centre, which for most kinds is 0.32 / acceleration"
+    choices["noise"].tooltip = "Added noise, as a share of the slice's maximum"
+    return choices
+
+
+def _looks() -> dict[str, Any]:
+    return {
+        "zoom": _slider("Zoom", 1, 1, 8, 0.25, ".2f"),
+        "across": _slider("Across", 0.5, 0, 1, 0.02, ".0%"),
+        "down": _slider("Down", 0.5, 0, 1, 0.02, ".0%"),
+        "window": _slider("Window", 0.9, 0.05, 1.5, 0.05, ".2f"),
+        "level": _slider("Level", 0.45, 0, 1, 0.025, ".2f"),
+        "error_range": _slider("Error scale", 0.2, 0.02, 0.5, 0.02, ".0%"),
+    }
+
+# %% ../../nbs/api/widgets/controls.ipynb #445c74da
 class Controls:
-    """The widgets that choose what is computed (`choices`) and how it is shown (`looks`), by name."""
+    """The viewer's widgets, by name."""
 
     def __init__(self, scans: Sequence[Scan], models: Sequence[str]) -> None:
-        self.choices: dict[str, Any] = {
-            "acceleration": _slider("Acceleration", 4, 2, FASTEST, 1, ".1f"),
-            "scan": widgets.Dropdown(options=[(scan.name, scan) for scan in scans], description="Scan"),
-            "slice": widgets.IntSlider(description="Slice"),
-            "mask": widgets.Dropdown(options=list(MASKS), description="Mask"),
-            "seed": widgets.BoundedIntText(0, min=0, max=2**31 - 1, description="Seed"),
-            "center_fraction": _slider("Centre (0: auto)", 0, 0, 0.2, 0.005, ".1%"),
-            "noise": _slider("Noise", 0, 0, 0.2, 0.005, ".1%"),
-        }
-        self.looks: dict[str, Any] = {
-            "zoom": _slider("Zoom", 1, 1, 8, 0.25, ".2f"),
-            "across": _slider("Across", 0.5, 0, 1, 0.02, ".0%"),
-            "down": _slider("Down", 0.5, 0, 1, 0.02, ".0%"),
-            "window": _slider("Window", 0.9, 0.05, 1.5, 0.05, ".2f"),
-            "level": _slider("Level", 0.45, 0, 1, 0.025, ".2f"),
-            "error_range": _slider("Error scale", 0.2, 0.02, 0.5, 0.02, ".0%"),
-        }
+        self.choices, self.looks = _choices([scan.as_acquired(with_reference=True) for scan in scans]), _looks()
         self.shown = {
             name: widgets.Checkbox(True, description=name, indent=False, layout={"width": "auto"}) for name in models
         }
-        self.choices["center_fraction"].tooltip = "The share of lines in the centre; 0 stands for 0.32 / acceleration"
-        self.choices["noise"].tooltip = "Added noise, as a share of the slice's maximum"
         for control in (self.choices | self.looks).values():
             control.layout.width, control.style.description_width = "auto", "92px"
         self.choices["acceleration"].add_class("colada-rate").layout.flex = "1"
+        self.choices["center_fraction"].observe(
+            lambda _: setattr(self.choices["usual_center"], "value", False), "value"
+        )
+        self.choices["mask"].observe(lambda _: self._enable(), "value")
         self.fit_scan()
 
     def fit_scan(self) -> None:
-        """Goes to the middle slice of the chosen scan. One that was acquired undersampled cannot be masked again."""
+        """Goes to the middle slice of the chosen scan."""
         scan = self.choices["scan"].value
         self.choices["slice"].max, self.choices["slice"].value = len(scan) - 1, len(scan) // 2
-        for name in ("acceleration", "mask", "seed", "center_fraction"):
-            self.choices[name].disabled = not scan.fully_sampled
+        self._enable()
+
+    def _enable(self) -> None:
+        mask = self.choices["mask"]
+        mask.disabled = not self.choices["scan"].value.fully_sampled
+        for name in ("acceleration", "seed", "center_fraction", "usual_center"):
+            self.choices[name].disabled = mask.disabled or mask.value not in MASKS
 
     def set(self, name: str, value: Any) -> None:
-        """Moves a control, and refuses a value that it would silently clamp."""
-        control = (self.choices | self.looks)[name]
+        """Moves a control, and refuses a value that it would silently clamp. A `center_fraction` of None is usual."""
+        control, usual = (self.choices | self.looks)[name], value is None
         if name == "scan" and isinstance(value, str):
             value = lookup(dict(control.options), value, "scan")
-        elif name == "mask":
-            lookup(dict.fromkeys(control.options), value, "mask")
-        elif name != "scan" and not control.min <= (value := value or 0) <= control.max:
+        elif name == "mask" and (request := MaskRequest.of(value)).given:
+            control.options = list((dict(control.options) | {request.label: (value := spelled_out(value))}).items())
+        elif name not in ("scan", "mask") and not control.min <= (value := value or 0) <= control.max:
             raise ColadaError(f"{name} {value:g} is outside the viewer's range of {control.min:g} to {control.max:g}")
         control.value = value
+        if name == "center_fraction":
+            self.choices["usual_center"].value = usual
 
     def settings(self) -> Settings:
         values = {name: control.value for name, control in self.choices.items()}
-        values["center_fraction"] = values["center_fraction"] or None
-        return Settings(**values)
+        if values.pop("usual_center"):
+            values["center_fraction"] = None
+        settings = Settings(**values)
+        if (given := given_mask(settings.mask)) is None:
+            return settings
+        return replace(settings, acceleration=1 / given.mean(), seed=0, center_fraction=None)
 
     def look(self) -> "Look":
         return Look(**{name: control.value for name, control in self.looks.items()})

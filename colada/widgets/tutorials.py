@@ -5,16 +5,20 @@
 # %% auto #0
 __all__ = ['tutorials']
 
-# %% ../../nbs/api/widgets/tutorials.ipynb #d0c74324
+# %% ../../nbs/api/widgets/tutorials.ipynb #8ffdda84
 from importlib.resources import files
 from pathlib import Path
 
-from ..files import PathLike, write_text
+from ..errors import ColadaError
+from ..files import PathLike, check_not_inputs, write_together
 
-# %% ../../nbs/api/widgets/tutorials.ipynb #817105e0
+# %% ../../nbs/api/widgets/tutorials.ipynb #733dcdf3
 def tutorials(out: PathLike, overwrite: bool = False) -> list[Path]:
     """Copies the tutorial notebooks into `out`, and returns their paths."""
-    sources = sorted(Path(str(files("colada")), "lessons").glob("*.ipynb"))
-    for source in sources:
-        write_text(Path(out, source.name), source.read_text(encoding="utf-8"), overwrite)
+    lessons = Path(str(files("colada")), "lessons")
+    folder = lessons if lessons.is_dir() else lessons.parent.parent / "nbs" / "tutorials"
+    if not (sources := sorted(folder.glob("*.ipynb"))):
+        raise ColadaError(f"{lessons}: holds no tutorials; take them from nbs/tutorials in the source")
+    check_not_inputs([Path(out, source.name) for source in sources], sources)
+    write_together({Path(out, source.name): source.read_bytes() for source in sources}, overwrite)
     return [Path(out, source.name) for source in sources]
