@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Options', 'FILES', 'MODELS_AND_MASKS', 'TRAINING', 'READING', 'OPTIONS', 'MASKING', 'COMMANDS', 'parser', 'main']
 
-# %% ../nbs/api/cli.ipynb #19a0ba9d
+# %% ../nbs/api/cli.ipynb #e6941006
 import argparse
 import sys
 import warnings
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import colada
-from .errors import ON_COMMAND_LINE, ColadaError, SkippedFile, printable
+from .errors import ON_COMMAND_LINE, ColadaError, SkippedFile, out_of_memory, printable
 
 # %% ../nbs/api/cli.ipynb #9308daec
 Options = dict[str, dict[str, Any]]
@@ -164,7 +164,7 @@ def parser() -> argparse.ArgumentParser:
                 group.add_argument(option.strip("[]."), **details)
     return top
 
-# %% ../nbs/api/cli.ipynb #10538c90
+# %% ../nbs/api/cli.ipynb #0705a02e
 def _report(command: str, result: Any, out: str | None) -> str:
     """What to print for the result of a command."""
     if command in ("demo", "evaluate"):
@@ -181,7 +181,7 @@ def _report(command: str, result: Any, out: str | None) -> str:
         return f"The run is in {out}"
     return "" if command == "view" else f"Wrote {len(result)} file(s) to {out}"
 
-
+# %% ../nbs/api/cli.ipynb #12f7df96
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The exit status is 1 if any file could not be processed."""
     arguments = vars(parser().parse_args(argv))
@@ -200,9 +200,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", SkippedFile)
             warnings.showwarning = show  # type: ignore[assignment]
             print(printable(_report(command, getattr(colada, command)(**arguments), arguments.get("out"))))
-    except (ColadaError, OSError, MemoryError) as error:
-        cause = f"out of memory; try --virtual-coils ({error})" if isinstance(error, MemoryError) else error
-        print(printable(f"colada: error: {cause}"), file=sys.stderr)
+    except (ColadaError, OSError) as error:
+        print(printable(f"colada: error: {error}"), file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        print("colada: error: out of memory; free some, or use --virtual-coils", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(

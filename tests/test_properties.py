@@ -104,8 +104,9 @@ def assert_alike(image, expected):
 @settings(max_examples=12)
 @given(wide, few, patterns, seeds, shifts, shifts)
 def test_a_shift_of_the_echo_does_not_change_the_image(shape, coils, kind, seed, rows, lines):
-    kspace = acquired(shape, coils, kind, seed)
-    assert_alike(image_of(kspace.roll((rows, lines), (-2, -1))), image_of(kspace))
+    kspace, truth = acquired(shape, coils, kind, seed), image_of(kspace_of(shape, coils, seed)[None])
+    plain, shifted = (np.linalg.norm(image_of(kspace.roll(by, (-2, -1))) - truth) for by in ((0, 0), (rows, lines)))
+    assert shifted < 1.25 * plain  # not to the digit, since an offset of up to two samples is left as it is
 
 
 @settings(max_examples=12)

@@ -9,11 +9,11 @@ __all__ = ['usable', 'echo_of', 'is_image', 'edge_to_middle', 'objection', 'has_
 import numpy as np
 from scipy import fft, ndimage
 
-# %% ../../nbs/api/data/echo.ipynb #57cf7779
+# %% ../../nbs/api/data/echo.ipynb #56e03fd4
 def usable(kspace: np.ndarray, mask: np.ndarray | bool = True) -> np.ndarray:
     """The finite samples of `kspace` under `mask`, where the strongest is 1, and zeros."""
     samples = np.where(np.isfinite(kspace) & mask, kspace, 0)
-    return samples / (np.abs(samples).max() or 1)
+    return samples * (1 / (np.abs(samples).max() or 1))
 
 
 def echo_of(kspace: np.ndarray) -> tuple[int, int]:

@@ -59,27 +59,22 @@ def rolled(scan: Scan, shift: int) -> Scan:
     source = partial(_rolled, scan.source, shift) if shift else scan.source
     return replace(scan, source=source, acquired=np.roll(scan.acquired, shift, 1), readout_shift=shift)
 
-# %% ../../nbs/api/data/raw.ipynb #1a988402
+# %% ../../nbs/api/data/raw.ipynb #283d4c6f
 OVERRIDE = ", or pass --no-check-center to take it as it is"
 
 
-def _samples(source: Callable[[int], Tensor], index: int) -> np.ndarray:
-    return source(index).numpy()
+def _is_usual(probe: np.ndarray, magnitude: np.ndarray, mask: np.ndarray) -> bool:
+    peak, center = np.unravel_index(magnitude.argmax(), magnitude.shape), np.array(magnitude.shape) // 2
+    rows, columns = (slice(max(middle - 32, 0), middle + 32) for middle in center)
+    samples = usable(probe[:, rows, columns], np.broadcast_to(mask, magnitude.shape)[rows, columns])
+    return bool((abs(peak - center) <= 2).all()) and not objection(samples, (0, 0))
 
 
-def _examined(
-    views: list[Callable[[], np.ndarray]], mask: np.ndarray, check: bool
-) -> tuple[np.ndarray, tuple[int, int]]:
-    """The usable samples and the echo of the first of `views` (coils, H, W) that is ordinary, or else of the last."""
-    for view in views:
-        samples = usable(view(), mask)
-        echo = echo_of(samples)
-        cause = objection(samples, echo) if check else None
-        if samples.any() and echo == (0, 0) and not cause:
-            break
-    if cause:
+def _found_echo(kspace: np.ndarray, mask: np.ndarray, check: bool) -> tuple[int, int]:
+    echo = echo_of(samples := usable(kspace, mask))
+    if check and (cause := objection(samples, echo)):
         raise ColadaError(cause + OVERRIDE)
-    return samples, echo
+    return echo
 
 
 def _simplified(mask: np.ndarray) -> np.ndarray:
@@ -88,6 +83,10 @@ def _simplified(mask: np.ndarray) -> np.ndarray:
     if (mask == mask[:, :1]).all():
         return mask[:, :1]
     return mask[..., :1] if (mask == mask[..., :1]).all() else mask
+
+
+def _samples(source: Callable[[int], Tensor], index: int) -> np.ndarray:
+    return source(index).numpy()
 
 
 def _check_calibration(scan: Scan) -> None:
@@ -99,7 +98,7 @@ def _check_calibration(scan: Scan) -> None:
                 "so it cannot be unfolded; add them to the file" + OVERRIDE
             )
 
-# %% ../../nbs/api/data/raw.ipynb #f0eeec6d
+# %% ../../nbs/api/data/raw.ipynb #49c4e1d4
 def raw_scan(
     source: Callable[[int], Tensor],
     shape: tuple[int, ...],
@@ -121,17 +120,19 @@ def raw_scan(
 
     read, middle = lru_cache(1)(partial(_samples, scan.source)), slices // 2
     probe = peek(slice(middle, middle + 1), slice(None)) if peek else read(middle)
-    stored = None if claims.mask is None else _simplified(scan.acquired)
-    mask = _simplified(volume_mask(read, slices, np.abs(probe).max(0), stored, peek))
-    if not probe.any():
-        middle = next((index for index in range(slices) if read(index).any()), middle)
-    views = [lambda: probe] * bool(peek) + [partial(read, middle)]
-    samples, (row, line) = _examined(views, mask[middle % len(mask)], options.check_center)
+    magnitude, stored = np.abs(probe).max(0), None if claims.mask is None else _simplified(scan.acquired)
+    mask = _simplified(volume_mask(read, slices, magnitude, stored, peek))
+    if not magnitude.max():  # a dead coil, or an empty slice
+        middle = next((index for index in (middle, *range(slices)) if read(index).any()), middle)
+        magnitude = np.abs(probe := read(middle)).max(0)
+    own = mask[middle % len(mask)]
+    row, line = (0, 0) if _is_usual(probe, magnitude, own) else _found_echo(read(middle), own, options.check_center)
+    magnitude[~(own & np.isfinite(magnitude))] = 0
 
     scan = replace(scan, acquired=mask)
     if mask.shape[1] > mask.shape[2] == 1:
-        scan, samples, row, line = turned(scan), samples.mT, line, row
-    support = support_of(scan.acquired, np.linalg.norm(samples, axis=(0, 1)), claims.lines, claims.binding)
+        scan, magnitude, row, line = turned(scan), magnitude.T, line, row
+    support = support_of(scan.acquired, magnitude.sum(0), claims.lines, claims.binding)
     scan = replace(scan, support=support, echo=line)
     scan = rolled(replace(scan, acquired=scan.acquired & ~scan.padding), -row)
     if options.check_center and not scan.fully_sampled:

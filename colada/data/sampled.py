@@ -10,21 +10,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-# %% ../../nbs/api/data/sampled.ipynb #39df6cc7
+# %% ../../nbs/api/data/sampled.ipynb #05bc67d0
 def round_off(magnitude: np.ndarray) -> float:
     """The level up to which the finite `magnitude` holds nothing: in an empty band far below its peak, or else 0."""
-    values, peak = magnitude[magnitude > 0], magnitude.max()
+    some, peak = magnitude.ravel()[:: 13 if magnitude.size > 2**16 else 1], magnitude.max()
+    values = some[some > 0]
     octaves = np.bincount((-np.frexp(values / peak)[1]).clip(0, 31), minlength=32)
     above, tops = octaves.cumsum(), np.arange(10, 28)  # bands of three octaves, from a thousandth of the peak down
     stronger, band, weaker = above[tops - 1], above[tops + 2] - above[tops - 1], len(values) - above[tops + 2]
     filling = (band + 1) / np.minimum(stronger, weaker).clip(min=1)
-    filling[stronger < 0.005 * magnitude.size] = 1  # a spike is no scan
+    filling[stronger < 0.005 * len(some)] = 1  # a spike is no scan
     return float(peak) * 2.0 ** -(tops[filling.argmin()] + 1.5) if filling.min() < 0.02 else 0
 
 
 def held(magnitude: np.ndarray, claim: np.ndarray | bool = True) -> np.ndarray:
     """Where `magnitude` (readout, phase) is more than round-off, judged by the samples in `claim`. NaN counts."""
-    return ~(magnitude <= round_off(np.where(claim & np.isfinite(magnitude), magnitude, 0)))
+    plain = claim is True and np.isfinite(magnitude.max())
+    return ~(magnitude <= round_off(magnitude if plain else np.where(claim & np.isfinite(magnitude), magnitude, 0)))
 
 # %% ../../nbs/api/data/sampled.ipynb #0dc07918
 def _complete(inner: np.ndarray, coarseness: float) -> bool:
@@ -53,10 +55,12 @@ def simplest_mask(present: np.ndarray, coarseness: float = 0) -> np.ndarray:
         return present
     return rows[:, None] if skips[0] else columns[None]
 
-# %% ../../nbs/api/data/sampled.ipynb #8260f15f
+# %% ../../nbs/api/data/sampled.ipynb #bcad24a0
 def slice_mask(magnitude: np.ndarray, claim: np.ndarray | None = None) -> np.ndarray:
     """The measured samples of one slice, from their `magnitude` (readout, phase) and the mask that the file claims."""
     present = held(magnitude, True if claim is None else claim)
+    if present.all():
+        return present[:1] if claim is None else present[:1] & claim
     values = magnitude[present]
     found = simplest_mask(present, float(np.mean(values <= 1.001 * values.min())) if len(values) else 0)
     if claim is None:

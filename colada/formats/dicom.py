@@ -63,12 +63,14 @@ def frames_of(dataset: Dataset) -> list[Dataset]:
                     frame.update(tags)
     return frames
 
-# %% ../../nbs/api/formats/dicom.ipynb #6aef0a1b
+# %% ../../nbs/api/formats/dicom.ipynb #4fbfc0f9
 def _mosaic(dataset: Dataset) -> Any:
     if "MOSAIC" not in dataset.get("ImageType", ()):
         return None
     if not (mosaic := wrapper_from_data(dataset)).is_mosaic:
         raise ColadaError("is a mosaic whose Siemens header was removed, so its slices are unknown; export it anew")
+    if dataset.Rows % mosaic.mosaic_size or dataset.Columns % mosaic.mosaic_size:
+        raise ColadaError(f"is a mosaic that was resized, so its {mosaic.n_mosaic} slices do not fit; export it anew")
     return mosaic
 
 

@@ -65,10 +65,10 @@ def _kspace_shape(kspace: h5py.Dataset) -> tuple[int, ...]:
             raise ColadaError(f"`kspace` is compressed by HDF5 filter {code}, which h5py lacks; save it with gzip")
     return shape
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #3a136a99
-def stored_mask(stored: np.ndarray, slices: int, probe: np.ndarray) -> np.ndarray:
-    """A file's mask as (slices or 1, H or 1, W or 1). `probe` (H, W) is a coil of its middle slice."""
-    (height, width), present = probe.shape, held(np.abs(probe))
+# %% ../../nbs/api/formats/fastmri_files.ipynb #8a1fe62e
+def stored_mask(stored: np.ndarray, kspace: h5py.Dataset) -> np.ndarray:
+    """A file's mask as (slices or 1, H or 1, W or 1)."""
+    slices, *coils, height, width = kspace.shape
     shapes: list[tuple[int, ...]] = [
         (count, *plane) for count in (1, slices) for plane in ((1, width), (height, 1), (height, width))
     ]
@@ -79,20 +79,24 @@ def stored_mask(stored: np.ndarray, slices: int, probe: np.ndarray) -> np.ndarra
     ]
     if not fitting:
         raise ColadaError(f"its `mask` {stored.shape} does not fit k-space of {height}×{width}")
+    if height != width:
+        return fitting[0]
+    present = held(np.abs(kspace[slices // 2, *[0] * len(coils)]))
     return next((mask for mask in fitting if not (present & ~mask[len(mask) // 2]).any()), fitting[0])
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #e8ef5d09
-def _claims(file: h5py.File, header: Header, probe: np.ndarray, reference: h5py.Dataset | None) -> Claims:
-    transposed = len(set(probe.shape)) > 1 and header.encoded.matrix == probe.shape[::-1]
+# %% ../../nbs/api/formats/fastmri_files.ipynb #50f92bec
+def _claims(file: h5py.File, header: Header, kspace: h5py.Dataset, reference: h5py.Dataset | None) -> Claims:
+    slices, size = len(kspace), kspace.shape[-2:]
+    transposed = size[0] != size[1] and header.encoded.matrix == size[::-1]
     turn = slice(None, None, -1 if transposed else 1)
-    height, width = probe.shape[turn]
+    height, width = size[turn]
     too_wide = header.shown.matrix and header.shown.matrix[1] > width
     image_shape = ((min(width, height), width) if too_wide else header.image_shape(height, width))[turn]
     if reference is not None:
         count, image_shape = len(reference), reference.shape[1:]
-        if count != len(file["kspace"]) or len(image_shape) != 2 or np.greater(image_shape, probe.shape).any():
-            raise ColadaError(f"`{reference.name[1:]}` {reference.shape} does not fit `kspace` {file['kspace'].shape}")
-    mask = stored_mask(file["mask"][()], len(file["kspace"]), probe) if "mask" in file else None
+        if count != slices or len(image_shape) != 2 or np.greater(image_shape, size).any():
+            raise ColadaError(f"`{reference.name[1:]}` {reference.shape} does not fit `kspace` {kspace.shape}")
+    mask = stored_mask(file["mask"][()], kspace) if "mask" in file else None
     undersampled = (mask is not None and not mask.all()) or _text(file, "acceleration") not in ("", "0", "1", "1.0")
     lines = header.support(width)
     binding = undersampled or bool(lines and reference is None)
@@ -109,7 +113,7 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
             Header.parse(xml) if xml else Header(),
             "reconstruction_rss" if first_coil else "reconstruction_esc",
         )
-        claims = _claims(file, header, kspace[shape[0] // 2, *first_coil], file.get(key))
+        claims = _claims(file, header, kspace, reference := file.get(key))
         order = [1, 0, 2] if claims.transposed else [0, 1, 2]
         voxel = header.voxel(*(shape[2 + axis] for axis in order[:2]))
         acquisition = _text(file, "acquisition")
@@ -128,9 +132,9 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
             affine=file.attrs.get("colada_affine", np.diag([*voxel, 1])[:, [*order, 3]]),
             places=places if len(places := file.attrs.get("colada_places", ())) == shape[0] else None,
         )
-        return (
-            with_reference(scan, partial(_slice, path, key, np.float32, file[key].shape[1:])) if key in file else scan
-        )
+        if reference is None:
+            return scan
+        return with_reference(scan, partial(_slice, path, key, np.float32, reference.shape[1:]))
 
 # %% ../../nbs/api/formats/fastmri_files.ipynb #dc7e37a1
 def write_fastmri(scan: Scan, path: Path) -> None:

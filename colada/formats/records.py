@@ -93,7 +93,7 @@ def whitening(noise: np.ndarray) -> np.ndarray:
     gain = np.sqrt(power[alive].mean() / np.where(alive, power, power[alive].mean())) if alive.any() else 1
     return ((directions * gain) @ directions.conj().T).astype(np.complex64)
 
-# %% ../../nbs/api/formats/records.ipynb #8ce5ca6c
+# %% ../../nbs/api/formats/records.ipynb #06b7d430
 def placed(head: np.void, samples: np.ndarray, height: int, backwards: bool) -> tuple[slice, np.ndarray]:
     """The rows of k-space that a record fills, and its `samples` (coils, length) for them."""
     length, before, after = samples.shape[1], int(head["discard_pre"]), int(head["discard_post"])
@@ -124,9 +124,10 @@ class Gathered:
             rows, samples = placed(head, samples, height, backwards)
             total[kind, line, :, rows] += samples
             count[kind, line, :, rows] += 1
-        imaging, calibration = total / count.clip(min=1)
+        imaging, calibration = np.multiply(total, 1 / count.clip(min=1), out=total)
         both = count.any((2, 3)).all(0)
         if np.linalg.norm(imaging[both] - calibration[both]) > 0.5 * np.linalg.norm(imaging[both]):
             raise ColadaError("its calibration lines come from a separate scan; only embedded calibration is read")
-        kspace = np.where(count[0] > 0, imaging, calibration)
-        return torch.from_numpy(kspace if self.mix is None else self.mix @ kspace).permute(1, 2, 0).contiguous()
+        extra = count[1].any((1, 2)) & ~both
+        imaging[extra] = calibration[extra]
+        return torch.from_numpy(imaging if self.mix is None else self.mix @ imaging).permute(1, 2, 0).contiguous()
