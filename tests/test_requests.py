@@ -245,3 +245,22 @@ def test_tutorials_where_git_makes_no_links(tmp_path, monkeypatch):
         colada.tutorials(tmp_path / "out")
     shutil.copytree(Path(__file__).parents[1] / "nbs/tutorials", tmp_path / "nbs/tutorials")
     assert len(colada.tutorials(tmp_path / "out")) == len(names_in(tmp_path / "out")) > 5
+
+
+def test_a_bare_network_is_one_model(folder):
+    class Mine(colada.Reconstructor):
+        def predict(self, measurement):
+            return measurement.coil_images
+
+    alone, listed = (
+        colada.evaluate("full.h5", models, accelerations=4) for models in (Mine(), ["zero-filled", Mine()])
+    )
+    assert list(listed["psnr"]) == pytest.approx(2 * list(alone["psnr"]), abs=1e-3)
+
+
+def test_a_given_mask_with_no_calibration_is_named(cli, folder):
+    np.save("lattice.npy", LINE % 2 == 0)
+    said = [
+        cli("reconstruct", "full.h5", "--out", name, "--mask", f"{name}.npy", *QUICK)[2] for name in ("mine", "lattice")
+    ]
+    assert not said[0] and "no calibration lines" in said[1]

@@ -25,7 +25,7 @@ def fit(stored: np.ndarray, image: np.ndarray) -> tuple[float, float]:
     gain = np.sum(stored * image) / np.sum(stored * stored)
     return float(gain), float(np.linalg.norm(gain * stored - image) / np.linalg.norm(image))
 
-# %% ../../nbs/api/data/references.ipynb #28e8b87b
+# %% ../../nbs/api/data/references.ipynb #4fdfbf84
 def _on_scale(scan: Scan, stored: Callable[[int], Tensor], index: int) -> np.ndarray:
     reference, image = stored(index).numpy(), scan.file_image(index)
     if not np.isfinite(reference).all():
@@ -34,6 +34,8 @@ def _on_scale(scan: Scan, stored: Callable[[int], Tensor], index: int) -> np.nda
     others = [reference[::-1], reference[:, ::-1], reference[::-1, ::-1], reference.T, np.fft.fftshift(reference)]
     if error > 0.05 and any(fit(other, image)[1] < error / 2 for other in others if other.shape == image.shape):
         raise ColadaError("its reference is mirrored, turned or shifted against its k-space; correct it, or delete it")
+    if scan.fully_sampled and error > 0.5 and index == len(scan) // 2:  # outer slices may hold only noise
+        raise ColadaError("its reference is not the image of its k-space; correct it, or delete it")
     if scan.fully_sampled:
         return reference if abs(gain - 1) < 0.02 + error else reference * np.float32(gain)
     if not 1 / 8 < gain < 1.5:

@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = ['FIXED_KINDS', 'MaskRequest']
 
-# %% ../../nbs/api/data/requests.ipynb #04fb888a
+# %% ../../nbs/api/data/requests.ipynb #95e0c0cf
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from .echo import has_calibration
 from .scan import Scan
 from ..errors import ColadaError, lookup, printable
 from ..physics.given_masks import Mask, given_mask
 from ..physics.masks import MASKS
+from ..progress import say
 
-# %% ../../nbs/api/data/requests.ipynb #81869cc2
+# %% ../../nbs/api/data/requests.ipynb #f9fa30f7
 FIXED_KINDS = ("regular", "center")  # no seed changes these
 
 
@@ -66,4 +68,7 @@ class MaskRequest:
         if acceleration is None and not self.given:
             return scan
         mask = "random" if self.mask is None else self.mask
-        return scan.undersample(acceleration, mask, self.seed, self.center_fraction)
+        measured = scan.undersample(acceleration, mask, self.seed, self.center_fraction)
+        if (self.given or self.label == "regular") and not has_calibration(measured.mask(), scan.echo):
+            say(f"{scan.name}: this mask has no calibration lines at the echo, which the built-in models need")
+        return measured

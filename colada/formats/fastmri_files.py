@@ -84,23 +84,23 @@ def stored_mask(stored: np.ndarray, kspace: h5py.Dataset) -> np.ndarray:
     present = held(np.abs(kspace[slices // 2, *[0] * len(coils)]))
     return next((mask for mask in fitting if not (present & ~mask[len(mask) // 2]).any()), fitting[0])
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #50f92bec
+# %% ../../nbs/api/formats/fastmri_files.ipynb #6794ad44
 def _claims(file: h5py.File, header: Header, kspace: h5py.Dataset, reference: h5py.Dataset | None) -> Claims:
     slices, size = len(kspace), kspace.shape[-2:]
     transposed = size[0] != size[1] and header.encoded.matrix == size[::-1]
-    turn = slice(None, None, -1 if transposed else 1)
-    height, width = size[turn]
-    too_wide = header.shown.matrix and header.shown.matrix[1] > width
-    image_shape = ((min(width, height), width) if too_wide else header.image_shape(height, width))[turn]
+    height, width = size[::-1] if transposed else size
+    too_wide = header.shown.matrix is not None and header.shown.matrix[1] > width
+    rows, columns = (min(width, height), width) if too_wide else header.image_shape(height, width)
+    image_shape = (columns, rows) if transposed else (rows, columns)
     if reference is not None:
         count, image_shape = len(reference), reference.shape[1:]
-        if count != slices or len(image_shape) != 2 or np.greater(image_shape, size).any():
+        if count != slices or len(image_shape) != 2 or max(np.subtract(image_shape, size)) > 0:
             raise ColadaError(f"`{reference.name[1:]}` {reference.shape} does not fit `kspace` {kspace.shape}")
     mask = stored_mask(file["mask"][()], kspace) if "mask" in file else None
     undersampled = (mask is not None and not mask.all()) or _text(file, "acceleration") not in ("", "0", "1", "1.0")
     lines = header.support(width)
     binding = undersampled or bool(lines and reference is None)
-    return Claims(mask, lines, binding, (image_shape[0], image_shape[1]), transposed)
+    return Claims(mask, lines, binding, image_shape, transposed)
 
 
 def read_fastmri(path: Path, options: ReadOptions) -> Scan:

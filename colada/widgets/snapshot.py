@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['save_view']
 
-# %% ../../nbs/api/widgets/snapshot.ipynb #03cc55e1
+# %% ../../nbs/api/widgets/snapshot.ipynb #ae591bc8
 import itertools
 import json
 from dataclasses import asdict
@@ -16,10 +16,11 @@ import numpy as np
 from ..data.scan import stem
 from ..evaluation.figures import Comparison, comparison_figure, save_figure
 from ..files import PathLike
+from ..physics.given_masks import given_mask
 from .controls import Look
 from .frames import Frames, Settings
 
-# %% ../../nbs/api/widgets/snapshot.ipynb #f3539e3a
+# %% ../../nbs/api/widgets/snapshot.ipynb #e34cc8c8
 def save_view(
     images: dict[str, np.ndarray],
     frames: Frames,
@@ -33,6 +34,8 @@ def save_view(
     about = vars(settings) | {"scan": measured.name, "coils": measured.shape[1], "simulated": measured.simulated}
     if not measured.fully_sampled:
         about |= {"acceleration": round(measured.acceleration, 2), "mask": "acquired", "center_fraction": None}
+    elif given_mask(settings.mask) is not None:
+        about["mask"] = "given"
     label = f"{about['acceleration']:.3g}X"
     caption = "\n".join(", ".join(f"{key}={value}" for key, value in part.items()) for part in (about, asdict(look)))
     comparison = Comparison(label, frames.reference(settings), images, measured.upright_kspace(measured.mask()))
