@@ -65,7 +65,7 @@ MODELS_AND_MASKS: Options = {
     "--seed": {"metavar": "S", "type": int, "help": "default: 0"},
 }
 
-# %% ../nbs/api/cli.ipynb #0a746d4d
+# %% ../nbs/api/cli.ipynb #d4e00963
 def _pair(text: str) -> tuple[int, int]:
     first, second = map(int, text.split(","))
     return first, second
@@ -84,6 +84,7 @@ TRAINING: Options = {
     "--batch-size": {"metavar": "N", "type": int, "help": "slices in a step, for each device"},
     "--devices": {"metavar": "N", "type": int, "help": "GPUs on each node"},
     "--nodes": {"metavar": "N", "type": int, "help": "machines in the cluster"},
+    "--workers": {"metavar": "N", "type": int, "help": "how many prepare batches (default: none on a CPU)"},
     "--seeds": {"metavar": "N", "type": int, "help": "how many times to train each arm"},
     "--size": {"metavar": "N", "type": int, "help": "resize magnitude images to N×N"},
     "--part...": {
@@ -110,7 +111,7 @@ READING: Options = {
 }
 OPTIONS = FILES | MODELS_AND_MASKS | TRAINING | READING
 
-# %% ../nbs/api/cli.ipynb #e53a1010
+# %% ../nbs/api/cli.ipynb #71b0497e
 MASKING = "--mask --center-fraction --seed"
 COMMANDS = {
     "demo": ("Reconstruct a real brain slice with all shipped models", "[--out]"),
@@ -123,7 +124,7 @@ COMMANDS = {
     "train": (
         "Train a model, or resume its run",
         "data --out --recipe --unlabelled [--val] --init --pretrain-steps --steps --batch-size --acceleration... "
-        "--mask... --center-fraction --seed --devices --nodes",
+        "--mask... --center-fraction --seed --devices --nodes --workers",
     ),
     "reconstruct": ("Write a model's images", f"data --out --model --acceleration {MASKING} --format --overwrite"),
     "evaluate": ("Score models, by default at 4X, 10X and 16X", f"data --out --model... --acceleration... {MASKING}"),

@@ -47,13 +47,13 @@ def copy_into(cascade: Cascade, encoder: Cascade) -> None:
         for name, weights in network.state_dict().items():
             weights.copy_(learned[name][-1] if name == "use_bias" else learned[name])
 
-# %% ../../nbs/api/models/default.ipynb #22f757df
+# %% ../../nbs/api/models/default.ipynb #466d9cf3
 MAPS = {"espirit": (espirit, espirit_again), "center": (estimate_sensitivities, refine_sensitivities)}
 
 
 def with_new_maps(estimate: Estimate, measurement: Measurement, method: str) -> Estimate:
     """`estimate` under the maps that its own coil images give."""
-    if measurement.maps is not None:
+    if measurement.maps is not None and method == "center":
         return estimate
     coil_images = consistent_coil_images(estimate.image.detach(), measurement, estimate.maps)
     maps = MAPS[method][1](coil_images, measurement)

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from .measurement import Measurement
 
-# %% ../../nbs/api/physics/compression.ipynb #938ba1bf
+# %% ../../nbs/api/physics/compression.ipynb #0ecf4388
 def _mixed(matrices: Tensor, tensor: Tensor) -> Tensor:
-    return (matrices @ tensor.flatten(2)).unflatten(2, tensor.shape[2:])
+    return (matrices @ tensor.flatten(-2)).unflatten(-1, tensor.shape[-2:])
 
 
 def on_principal_coils(predict: Callable[[Measurement], Tensor], measurement: Measurement, count: int) -> Tensor:
@@ -24,6 +24,6 @@ def on_principal_coils(predict: Callable[[Measurement], Tensor], measurement: Me
         return predict(measurement)
     samples = measurement.kspace[..., measurement.mask.flatten(0, 2).any(0)].flatten(2)
     basis = torch.linalg.eigh((samples @ samples.mH).cpu()).eigenvectors.flip(-1)[..., :count].to(samples.device)
-    maps = None if measurement.maps is None else _mixed(basis.mH, measurement.maps)
+    maps = None if measurement.maps is None else _mixed(basis.mH[:, None], measurement.maps)
     strong = Measurement(_mixed(basis.mH, measurement.kspace), measurement.mask, maps)
     return measurement.coil_images + _mixed(basis, predict(strong) - strong.coil_images)

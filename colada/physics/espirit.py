@@ -119,11 +119,13 @@ def _sets(block: Tensor, shape: tuple[int, int], period: int) -> list[Tensor]:
             sets.append(second * ((values - 0.7) / 0.2).clamp(0, 1))
     return [_enlarged(vectors, shape) for vectors in sets]
 
-# %% ../../nbs/api/physics/espirit.ipynb #313b3453
+# %% ../../nbs/api/physics/espirit.ipynb #5778d123
 @torch.no_grad()
 def espirit(measurement: Measurement) -> Tensor:
     """Sensitivities (sets × batch, coils, rows, phase). A slice that does not fold over has zeros in any second set."""
-    if measurement.maps is not None or measurement.kspace.shape[1] == 1:
+    if measurement.maps is not None:
+        return torch.cat([estimate_sensitivities(measurement), *measurement.maps.unbind(1)[1:]])
+    if measurement.kspace.shape[1] == 1:
         return estimate_sensitivities(measurement)
     blocks, period = calibration_blocks(measurement)
     height, width = measurement.kspace.shape[-2:]
@@ -134,8 +136,8 @@ def espirit(measurement: Measurement) -> Tensor:
         return first
     return torch.cat([first, torch.stack([each[1] if each[1:] else 0 * each[0] for each in sets])])
 
-# %% ../../nbs/api/physics/espirit.ipynb #e2fca1ae
+# %% ../../nbs/api/physics/espirit.ipynb #45278212
 def espirit_again(coil_images: Tensor, measurement: Measurement) -> Tensor:
     """Sensitivities from a model's current estimate of the `coil_images` behind `measurement`."""
     everything = torch.ones_like(measurement.mask)
-    return espirit(Measurement(measurement.fft(coil_images), everything))
+    return espirit(Measurement(measurement.fft(coil_images), everything, measurement.maps))

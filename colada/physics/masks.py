@@ -16,7 +16,7 @@ import numpy as np
 
 from ..errors import ColadaError, lookup
 
-# %% ../../nbs/api/physics/masks.ipynb #6e58713f
+# %% ../../nbs/api/physics/masks.ipynb #4c1ebf7b
 CENTER_SHARE = 0.32
 
 
@@ -30,7 +30,7 @@ class Sampling:
     seed: int = 0
     name: str = ""  # the file's name without its suffix; with `seed` it decides the draw
     support: range | None = None  # the lines that are not zero padding; all by default
-    echo: int = 0  # how many lines off centre k-space peaks; our line masks put their centre there
+    echo: int = 0  # how many lines off centre k-space peaks; our masks put their centre there
 
     def __post_init__(self) -> None:
         lines, rate, fraction = len(self.lines), self.acceleration, self.center_fraction
@@ -155,22 +155,23 @@ def fastmri_lines(class_name: str, sampling: Sampling) -> np.ndarray:
         mask[:] = getattr(subsample, class_name)([fraction], [rate])((1, width, 2), seed=seed)[0].numpy().ravel()
     return mask & np.isin(np.arange(width), sampling.lines)
 
-# %% ../../nbs/api/physics/masks.ipynb #bc6e3fe5
-def radius(shape: tuple[int, ...]) -> np.ndarray:
-    """Each sample's distance from the centre of k-space, where the middle of an edge is at 1."""
-    return np.hypot(*np.meshgrid(*(2 * frequencies(size) / size for size in shape), indexing="ij"))
+# %% ../../nbs/api/physics/masks.ipynb #39f8e4d4
+def radius(shape: tuple[int, ...], echo: int = 0) -> np.ndarray:
+    """Each sample's distance from the centre of k-space, or the `echo` line, where the middle of an edge is at 1."""
+    rows, lines = shape
+    return np.hypot(2 * frequencies(rows)[:, None] / rows, 2 * (frequencies(lines) - echo) / lines)
 
 
 def gaussian_points(sampling: Sampling) -> np.ndarray:
     """A central disc, and random points with Gaussian density."""
-    distance = radius(sampling.shape)
+    distance = radius(sampling.shape, sampling.echo)
     arrival = sampling.rng().exponential(size=sampling.shape) * np.exp(2 * distance**2)
     return choose(sampling, distance, arrival.argsort(axis=None))
 
 
 def poisson_points(sampling: Sampling) -> np.ndarray:
     """A central disc, and a Poisson-disc pattern whose spacing grows outwards."""
-    distance, reach = radius(sampling.shape), 16
+    distance, reach = radius(sampling.shape, sampling.echo), 16
     spacing, darts = 1 + 1.5 * distance, sampling.rng().permutation(distance.size)
     clearance = np.pad(np.full(sampling.shape, float(reach)), reach)  # distance to the nearest point so far
     inside, disc = clearance[reach:-reach, reach:-reach], radius((2 * reach, 2 * reach)) * reach

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['to_coils', 'from_coils', 'Operator', 'in_fft_order', 'root_mean_square', 'Measurement', 'join']
 
-# %% ../../nbs/api/physics/measurement.ipynb #388c3010
+# %% ../../nbs/api/physics/measurement.ipynb #3560fbd3
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from .fourier import by_coils, center_crop, coil_sum, root_sum_of_squares, to_image
 
@@ -81,14 +82,14 @@ def root_mean_square(kspace: Tensor) -> Tensor:
     energy = torch.stack([(part / peak[:, None]).square_().sum(1) for part in parts]).sum(0)  # so no square underflows
     return (peak * (energy / kspace[0, 0].numel()).sqrt()).view(-1, 1, 1, 1)
 
-# %% ../../nbs/api/physics/measurement.ipynb #77ed470f
+# %% ../../nbs/api/physics/measurement.ipynb #d597be13
 @dataclass(frozen=True)
 class Measurement(Operator):
     """A batch of measured slices."""
 
     kspace: Tensor  # (batch, coils, rows, phase) complex, in FFT order, zero outside the mask
     mask: Tensor
-    maps: Tensor | None = None  # sensitivities shaped like `kspace`, if they come from outside
+    maps: Tensor | None = None  # (batch, sets, coils, rows, phase): sensitivities that come from outside
 
     @classmethod
     def from_kspace(
@@ -130,11 +131,11 @@ class Measurement(Operator):
         maps = None if self.maps is None else self.maps.to(device)
         return Measurement(self.kspace.to(device), self.mask.to(device), maps)
 
-# %% ../../nbs/api/physics/measurement.ipynb #c369de96
+# %% ../../nbs/api/physics/measurement.ipynb #a888906d
 def join(parts: list[Measurement]) -> Measurement:
     """One batch of measurements that have the same shape."""
     if len(parts) == 1:
         return parts[0]
     kspace, mask = torch.cat([part.kspace for part in parts]), torch.cat([part.mask for part in parts])
-    maps = [part.maps for part in parts if part.maps is not None]
-    return Measurement(kspace, mask, torch.cat(maps) if maps else None)
+    maps = [sets for part in parts if part.maps is not None for sets in part.maps]
+    return Measurement(kspace, mask, pad_sequence(maps, batch_first=True) if maps else None)
