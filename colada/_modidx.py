@@ -738,6 +738,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'colada.physics.solvers': { 'colada.physics.solvers._dot': ('api/physics/solvers.html#_dot', 'colada/physics/solvers.py'),
                                         'colada.physics.solvers.conjugate_gradients': ( 'api/physics/solvers.html#conjugate_gradients',
                                                                                         'colada/physics/solvers.py'),
+                                        'colada.physics.solvers.descend': ('api/physics/solvers.html#descend', 'colada/physics/solvers.py'),
                                         'colada.physics.solvers.solve': ('api/physics/solvers.html#solve', 'colada/physics/solvers.py')},
             'colada.physics.subsets': { 'colada.physics.subsets.acquisition_chance': ( 'api/physics/subsets.html#acquisition_chance',
                                                                                        'colada/physics/subsets.py'),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONTROLS', 'TABLE', 'PARTS', 'PRETRAINING_SHARE', 'arm_recipe', 'arm_data', 'study']
 
-# %% ../../nbs/api/evaluation/studies.ipynb #f0b471c0
+# %% ../../nbs/api/evaluation/studies.ipynb #00be63f0
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -21,16 +21,16 @@ from .report import Study
 from .robustness import robustness
 from .scoring import evaluate
 from ..files import PathLike
-from ..formats.loading import Data, load_all
+from ..formats.loading import Data, load_sets
 from ..inference.model import load_model
 from ..inference.recipe import Recipe
 from ..training.recipes import RECIPES
 from ..training.train import train
 
-# %% ../../nbs/api/evaluation/studies.ipynb #2322f346
+# %% ../../nbs/api/evaluation/studies.ipynb #4e64740b
 CONTROLS: dict[str, dict[str, Any]] = {
     "no-encoder": {"encoder": "none"},
-    "no-encoder-deeper": {"encoder": "none", "cascades": 10, "refine_at": (3, 6)},  # as many U-Net passes as `colada`
+    "no-encoder-deeper": {"encoder": "none", "cascades": 10, "refine_at": (4,)},  # as many U-Net passes as `colada`
     "no-contrast": {"contrastive_weight": 0},
     "random-encoder": {"pretrain_steps": 0, "freeze_encoder": True},
     "end-to-end": {"pretrain_steps": 0, "freeze_encoder": False},
@@ -63,7 +63,7 @@ def arm_recipe(arm: str, steps: int, batch_size: int, **settings: Any) -> Recipe
         steps=steps - pretrain_steps * multiple,
     )
 
-# %% ../../nbs/api/evaluation/studies.ipynb #c4611699
+# %% ../../nbs/api/evaluation/studies.ipynb #a99b7c54
 def arm_data(arm: str, scans: list[Scan], center_fraction: float | None = None) -> tuple[list[Scan], list[Scan] | None]:
     """The `data` and the `unlabelled` of `arm`."""
     cohort = [scan.undersample(4, center_fraction=center_fraction).as_acquired() for scan in scans]
@@ -97,8 +97,8 @@ def study(
         raise ColadaError("steps, batch size and seeds must each be at least 1")
     folder = Path(out).expanduser()
     scans, held_out = (
-        [resized(scan, size) if size else scan for scan in load_all(each, out, coils=coils, **options)]
-        for each in (data, val)
+        [resized(scan, size) if size else scan for scan in each]
+        for each in load_sets([data, val], out, coils=coils, **options)
     )
     check_apart(scans, held_out)
     for scan in scans + held_out:

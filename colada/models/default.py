@@ -61,7 +61,7 @@ def with_new_maps(estimate: Estimate, measurement: Measurement, method: str) -> 
     memory = [F.pad(level, (0,) * 7 + (len(maps) - len(level),)) for level in estimate.memory]  # a set came or went
     return Estimate(image, estimate.change, memory, maps)
 
-# %% ../../nbs/api/models/default.ipynb #2acdfec5
+# %% ../../nbs/api/models/default.ipynb #e28bf51d
 class Parts(TwoStage):
     """What the default model is made of."""
 
@@ -76,8 +76,8 @@ class Parts(TwoStage):
         encoder_cascades: PositiveInt = 3,
         correction: bool = True,
         maps: Literal["espirit", "center"] = "espirit",
-        refine_at: tuple[NonNegativeInt, ...] | None = None,  # U-Nets, counted from 0; by default the first and middle
-        solve_iterations: NonNegativeInt = 8,
+        refine_at: tuple[NonNegativeInt, ...] | None = None,  # U-Nets, counted from 0; by default one, early on
+        solve_iterations: NonNegativeInt = 24,  # at most
         principal_coils: PositiveInt = 12,
         contrastive_weight: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 0.02,
         prediction_weight: Annotated[NonNegativeFloat, Field(allow_inf_nan=False)] = 1,
@@ -85,7 +85,7 @@ class Parts(TwoStage):
         freeze_encoder: bool = False,
     ) -> None:
         super().__init__()
-        self.refine_at = (0, cascades // 2) if refine_at is None else refine_at
+        self.refine_at = (cascades // 4,) if refine_at is None else refine_at
         if max(self.refine_at, default=0) >= cascades:
             raise ColadaError(f"refine_at = {list(self.refine_at)}: the {cascades} cascades are 0 to {cascades - 1}")
         self.maps, self.solve_iterations, self.principal_coils = maps, solve_iterations, principal_coils
@@ -106,8 +106,8 @@ class Parts(TwoStage):
         if not any(self.term_weights.values()):
             raise ColadaError("stage 1 has nothing to learn, as both its weights are 0; set pretrain_steps = 0 instead")
 
-# %% ../../nbs/api/models/default.ipynb #a3fbf615
-TRUST = 400  # in the cascade's image, for data at unit RMS: its squared error is about 1 / TRUST
+# %% ../../nbs/api/models/default.ipynb #cf396ee5
+TRUST = 150  # in the cascade's image, for data at unit RMS: its squared error is about 1 / TRUST
 
 
 class Colada(Parts):

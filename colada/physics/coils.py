@@ -42,7 +42,7 @@ def center_window(measurement: Measurement, widest: int = 24) -> Tensor:
         window = window * torch.sin(math.pi * ((along - before) / (after - before)).clamp(0, 1)).clamp(min=0)
     return window
 
-# %% ../../nbs/api/physics/coils.ipynb #3534ac6c
+# %% ../../nbs/api/physics/coils.ipynb #abe28023
 def unit_length(coil_images: Tensor, phase: Tensor | float = 1) -> Tensor:
     """`coil_images` at unit root sum of squares, times `phase`. Pixels that no coil sees stay zero."""
     return coil_images * (phase / root_sum_of_squares(coil_images).clamp(min=1e-12)[:, None])
@@ -54,15 +54,15 @@ def blurred_coils(measurement: Measurement, widest: int = 24) -> Tensor:
 
 
 def with_smooth_phase(sensitivities: Tensor, blurred: Tensor) -> Tensor:
-    """`sensitivities` at unit length, turned in each pixel so that they combine `blurred` into a positive image."""
+    """`sensitivities`, turned in each pixel so that they combine `blurred` into a positive image."""
     phase = from_coils(blurred, sensitivities)
-    return unit_length(sensitivities, torch.where(phase == 0, 1, phase.sgn()))
+    return sensitivities * torch.where(phase == 0, 1, phase.sgn())
 
 
 def estimate_sensitivities(measurement: Measurement) -> Tensor:
     """Sensitivities (batch, coils, rows, phase) of a normalized measurement: its own maps, if it has any."""
     blurred = blurred_coils(measurement)
-    return unit_length(blurred) if measurement.maps is None else with_smooth_phase(measurement.maps[:, 0], blurred)
+    return unit_length(blurred if measurement.maps is None else with_smooth_phase(measurement.maps[:, 0], blurred))
 
 # %% ../../nbs/api/physics/coils.ipynb #21d79d74
 def _pooling(pixels: Tensor, spacing: float) -> Tensor:

@@ -6,7 +6,7 @@
 __all__ = ['depth_map', 'random_contrast', 'random_scalp', 'shifted_fat', 'fat_share', 'inverted', 'with_vessel', 'near_air',
            'random_head', 'random_shapes']
 
-# %% ../../nbs/api/physics/tissue.ipynb #5d34c23f
+# %% ../../nbs/api/physics/tissue.ipynb #9dbb2f4a
 import cmath
 import math
 
@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from .simulation import sample_at, smooth_noise
+from .simulation import sample_at, smooth_noise, white_noise
 
 # %% ../../nbs/api/physics/tissue.ipynb #594f7443
 def depth_map(image: Tensor) -> Tensor:
@@ -60,12 +60,13 @@ def random_scalp(depth: Tensor, place: Tensor, rng: np.random.Generator) -> Tens
         scalp, inner = torch.maximum(scalp, rng.uniform(0.1, 0.8) * shell * texture), outer + rng.uniform(-0.01, 0.02)
     return scalp * (torch.view_as_real(place).abs().amax(-1) < 1)  # depth is unknown beyond the stored image
 
-# %% ../../nbs/api/physics/tissue.ipynb #f1077ab7
+# %% ../../nbs/api/physics/tissue.ipynb #2eb25e7a
 def shifted_fat(fat: Tensor, rng: np.random.Generator) -> Tensor:
     """`fat` (rows, phase) as the scanner sees it."""
     phase = _any_phase(rng) if rng.random() < 0.6 else cmath.rect(1, rng.normal(0, 0.4))
+    grain = torch.exp(max(rng.uniform(-0.2, 0.45), 0) * white_noise(fat.shape, rng))  # it holds streaks of water
     delay = torch.exp(2j * math.pi * rng.uniform(-2, 2) * torch.fft.fftfreq(len(fat)))[:, None]
-    return rng.uniform(0.8, 1.8) * phase * torch.fft.ifft(torch.fft.fft(fat, dim=0) * delay, dim=0)
+    return rng.uniform(0.8, 1.8) * phase * torch.fft.ifft(torch.fft.fft(fat * grain, dim=0) * delay, dim=0)
 
 
 def fat_share(magnitude: Tensor, depth: Tensor, rng: np.random.Generator) -> Tensor:

@@ -19,7 +19,7 @@ from .fourier import root_sum_of_squares, to_image, to_kspace
 from .simulation import Scanner, positions, ring_of_coils, smooth_noise, smooth_phase, white_noise
 from .tissue import depth_map, random_head, random_shapes
 
-# %% ../../nbs/api/physics/variation.ipynb #dc5a3367
+# %% ../../nbs/api/physics/variation.ipynb #05030439
 def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
@@ -28,7 +28,7 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
     roughness = rng.uniform(0.2, 1.5) * rng.uniform(0.5, 1.3, 3) ** (0, 1, 1)
     if rng.random() < 0.4:
         roughness *= (1, rng.uniform(0, 0.3), 0)
-    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.1)][rng.choice(3, p=[0.15, 0.73, 0.12])]
+    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.1)][rng.choice(3, p=[0.14, 0.7, 0.16])]
     return Scanner(
         phase_weights=tuple(roughness * Scanner.phase_weights),
         phase_ramp=complex(*rng.laplace(0, 1.6, 2)),
@@ -101,7 +101,7 @@ def random_pose(
     center = complex(*((low + high) / 2).tolist()) + complex(*rng.normal(0, 0.03, 2))
     return center * turn, rng.choice([-1, 1]) * across * turn, 1j * down * turn, min(tall / down, 1)
 
-# %% ../../nbs/api/physics/variation.ipynb #bd18da7b
+# %% ../../nbs/api/physics/variation.ipynb #26ac482f
 def _resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
     """`image` with the middle `shape` of its k-space."""
     top, left = (have // 2 - want // 2 for have, want in zip(image.shape, shape))
@@ -122,7 +122,7 @@ def random_kspace(image: Tensor, matrix: Matrix, coils: int, rng: np.random.Gene
         return torch.complex(grid.real * shape[1] / matrix.width, grid.imag * half_strip + middle)
 
     fine, position = in_view(fineness), in_view(1) / (1.3 if matrix.folded else 1)
-    if rng.random() < 0.12:
+    if rng.random() < 0.14:
         anatomy = random_shapes(fine, rng)
     else:
         anatomy = random_head(image, depths, center + across * fine.real + down * fine.imag, rng)
