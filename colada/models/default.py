@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MAPS', 'TRUST', 'encode', 'copy_into', 'with_new_maps', 'Parts', 'Colada']
 
-# %% ../../nbs/api/models/default.ipynb #b7e4b1d5
-from collections.abc import Mapping
+# %% ../../nbs/api/models/default.ipynb #ad9101cc
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import torch
@@ -47,16 +47,17 @@ def copy_into(cascade: Cascade, encoder: Cascade) -> None:
         for name, weights in network.state_dict().items():
             weights.copy_(learned[name][-1] if name == "use_bias" else learned[name])
 
-# %% ../../nbs/api/models/default.ipynb #466d9cf3
-MAPS = {"espirit": (espirit, espirit_again), "center": (estimate_sensitivities, refine_sensitivities)}
+# %% ../../nbs/api/models/default.ipynb #d47b3ac6
+MAPS: dict[str, Callable[[Measurement], Tensor]] = {"espirit": espirit, "center": estimate_sensitivities}
 
 
 def with_new_maps(estimate: Estimate, measurement: Measurement, method: str) -> Estimate:
     """`estimate` under the maps that its own coil images give."""
-    if measurement.maps is not None and method == "center":
-        return estimate
     coil_images = consistent_coil_images(estimate.image.detach(), measurement, estimate.maps)
-    maps = MAPS[method][1](coil_images, measurement)
+    if method == "espirit":
+        maps = espirit_again(coil_images, measurement, estimate.maps)
+    else:
+        maps = refine_sensitivities(coil_images, measurement) if measurement.maps is None else estimate.maps
     image = from_coils(to_coils(estimate.image, estimate.maps, len(coil_images)), maps)
     memory = [F.pad(level, (0,) * 7 + (len(maps) - len(level),)) for level in estimate.memory]  # a set came or went
     return Estimate(image, estimate.change, memory, maps)
@@ -106,7 +107,7 @@ class Parts(TwoStage):
         if not any(self.term_weights.values()):
             raise ColadaError("stage 1 has nothing to learn, as both its weights are 0; set pretrain_steps = 0 instead")
 
-# %% ../../nbs/api/models/default.ipynb #cf396ee5
+# %% ../../nbs/api/models/default.ipynb #ed4f0c7c
 TRUST = 150  # in the cascade's image, for data at unit RMS: its squared error is about 1 / TRUST
 
 
@@ -117,7 +118,7 @@ class Colada(Parts):
         return on_principal_coils(self._predict, measurement, self.principal_coils)
 
     def _predict(self, measurement: Measurement) -> Tensor:
-        estimate = self._start(measurement, MAPS[self.maps][0](measurement))
+        estimate = self._start(measurement, MAPS[self.maps](measurement))
         for number in range(self.cascade.cascades):
             estimate = self.cascade.advance(estimate, number, measurement)
             if number in self.refine_at:
@@ -136,7 +137,7 @@ class Colada(Parts):
 
     def pretrain(self, measurement: Measurement) -> tuple[Tensor, Tensor]:
         assert self.encoder and self.head
-        features, _, _, maps = encode(self.encoder, measurement, MAPS[self.maps][0](measurement))
+        features, _, _, maps = encode(self.encoder, measurement, MAPS[self.maps](measurement))
         channels = to_channels(features) if features.is_complex() else features
         return self.head(channels[: len(measurement.kspace)]), consistent_coil_images(features + 0j, measurement, maps)
 

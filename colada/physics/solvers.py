@@ -51,7 +51,7 @@ def descend(steps: Iterable[tuple[Tensor, Tensor]], cost: Tensor, tolerance: flo
             break
     return change, cost.clamp(min=0)
 
-# %% ../../nbs/api/physics/solvers.ipynb #5e1cdbf2
+# %% ../../nbs/api/physics/solvers.ipynb #c4fcc405
 def solve(
     guess: Tensor,
     measurement: Measurement,
@@ -63,7 +63,7 @@ def solve(
     """`guess` after at most `iterations` steps. λ is the `trust` in it times the mean square that a fit leaves."""
     residual = measurement.kspace - measurement.forward(guess, sensitivities)
     cost = torch.view_as_real(residual.detach()).square().sum((1, 2, 3, 4)).view(-1, 1, 1, 1)
-    undamped = conjugate_gradients(residual.detach(), measurement, sensitivities, 1e-3)
+    undamped = conjugate_gradients(residual.detach(), measurement, sensitivities, 0)
     _, left = descend(islice(undamped, -(-iterations // 2)), cost, 20 * tolerance)
     samples = measurement.mask.expand(-1, -1, residual.shape[2], -1).sum((2, 3), keepdim=True) * residual.shape[1]
     damping = (trust * left / samples + 1e-5).repeat(len(guess) // len(cost), 1, 1, 1)
