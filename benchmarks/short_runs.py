@@ -1,4 +1,4 @@
-"""Trains rivals on equal, small budgets, and writes their tables in docs/results.md."""
+"""Trains rivals on equal, small budgets, and prints their tables."""
 
 import argparse
 from pathlib import Path
