@@ -10,12 +10,12 @@ __all__ = []
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api/package.ipynb #ae633a11
+# %% ../nbs/api/package.ipynb #e8647e70
 _MODULES = {
     "formats.info": "info",
     "formats.loading": "load load_all",
     "data.magnitude": "demo_scan phantoms",
-    "formats.outputs": "simulate",
+    "formats.simulation": "simulate",
     "formats.lists": "split",
     "data.scan": "Scan",
     "errors": "ColadaError SkippedFile",
@@ -54,7 +54,7 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return ["__version__", *_HOMES]
 
-# %% ../nbs/api/package.ipynb #f473529a
+# %% ../nbs/api/package.ipynb #ae587c6b
 if TYPE_CHECKING:
     from colada.data.magnitude import demo_scan as demo_scan
     from colada.data.magnitude import phantoms as phantoms
@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from colada.formats.lists import split as split
     from colada.formats.loading import load as load
     from colada.formats.loading import load_all as load_all
-    from colada.formats.outputs import simulate as simulate
+    from colada.formats.simulation import simulate as simulate
     from colada.inference.model import Model as Model
     from colada.inference.model import load_model as load_model
     from colada.inference.recipe import Recipe as Recipe

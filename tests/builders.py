@@ -1,11 +1,13 @@
 """Small input files, built with their formats' own libraries and none of ours."""
 
 import struct
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pydicom
 from ismrmrd.hdf5 import acquisition_dtype
+from twixtools import mdh_def
 
 from colada.physics.phantoms import head_phantom
 
@@ -105,3 +107,55 @@ def dicom(path, pixels, csa=None, **values):
     path.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(path, enforce_file_format=True)
     return path
+
+
+def volume_of(shape, coils):
+    """3D k-space (coils, readout, phase, partition) of heads that fade towards the ends of the readout."""
+    x, y, z = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    maps = np.stack([np.exp(np.cos(2 * c) * y + np.sin(2 * c) * z + 1j * (c + c * x / 4)) for c in range(coils)])
+    images = head_phantom(0, shape[1:]) * np.exp(-4 * (x - 0.1) ** 2) * maps
+    return fft(images + np.random.default_rng(0).normal(0, 0.002, (*images.shape, 2)) @ [1, 1j], (1, 2, 3))
+
+
+def cfl(name, values, dimensions):
+    """`dimensions` are BART's, for each axis of `values`."""
+    sizes, path = np.ones(16, int), Path(name)
+    sizes[list(dimensions)] = values.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    values.transpose(np.argsort(dimensions)).astype(np.complex64).ravel("F").tofile(path)
+    path.with_suffix(".hdr").write_text(f"# Dimensions\n{' '.join(map(str, sizes))}\n")
+    return path
+
+
+PROTOCOL = {"sKSpace.lBaseResolution": 64, "sKSpace.lPhaseEncodingLines": 64, "sKSpace.ucTrajectory": "0x1"}
+PROTOCOL |= {f"sSliceArray.asSlice[0].d{key}": 128 for key in ("ReadoutFOV", "PhaseFOV")}
+PROTOCOL |= {"sSliceArray.asSlice[0].dThickness": 5}
+
+
+def _block(samples, flags, fields, version):
+    head = mdh_def.VB17_header() if version == "VB" else mdh_def.Scan_header()
+    head.EvalInfoMask, head.SliceData.Quaternion[0] = sum(1 << mdh_def.mask_dict[flag] for flag in flags), 1
+    for name, value in fields.items():
+        setattr(
+            next(part for part in (head, head.Counter, head.SliceData.SlicePos) if hasattr(part, name)), name, value
+        )
+    if samples is None:
+        head.FlagsAndDMALength += 160
+        return bytes(head) + bytes(160)
+    (head.UsedChannels, head.SamplesInScan), head.CenterCol = samples.shape, samples.shape[1] // 2
+    first, each = (b"", bytes(head)) if version == "VB" else (bytes(head), bytes(mdh_def.Channel_header()))
+    return first + b"".join(each + coil.astype(np.complex64).tobytes() for coil in samples)
+
+
+def twix(name, measurements, version="VE", **protocol):
+    """A Siemens file. Each measurement is a list of (samples, names of flags, counters and other fields)."""
+    values = "".join(f"{key} = {value}\n" for key, value in (PROTOCOL | protocol).items())
+    text = f"### ASCCONV BEGIN ###\n{values}\n### ASCCONV END ###".encode()
+    start = (struct.pack("<2I9sI", 10240, 1, b"MeasYaps", len(text)) + text).ljust(10240)
+    ending = None, ["ACQEND"], {}
+    parts = [start + b"".join(_block(*each, version) for each in (*blocks, ending)) for blocks in measurements]
+    places = np.cumsum([10240, *map(len, parts)])
+    entries = b"".join(struct.pack("<2I2Q128x", 1, 1, place, len(part)) for place, part in zip(places, parts))
+    index = b"" if version == "VB" else (struct.pack("<2I", 0, len(parts)) + entries).ljust(10240, b"\0")
+    Path(name).write_bytes(index + b"".join(parts))
+    return Path(name)

@@ -164,7 +164,7 @@ def absurd_nifti(path):
 
 KSPACE = kspace_of((48, 40))
 REFUSED = {
-    "calgary.h5": (lambda path: write(path, kspace=np.ones((4, 48, 40, 24), np.float32)), "Calgary-Campinas"),
+    "real.h5": (lambda path: write(path, kspace=KSPACE.real[:, 0]), "is not complex"),
     "prostate.h5": (lambda path: write(path, kspace=KSPACE[None]), "has 5 axes"),
     "uncentred.h5": (
         lambda path: write(path, kspace=np.fft.ifftshift(KSPACE, (2, 3))),

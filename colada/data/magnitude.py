@@ -73,7 +73,7 @@ def magnitude_scan(volume: Callable[[], np.ndarray], name: str, options: ReadOpt
         **details,
     )
 
-# %% ../../nbs/api/data/magnitude.ipynb #c2a257b7
+# %% ../../nbs/api/data/magnitude.ipynb #eff29a40
 def _resampled(volume: Callable[[], np.ndarray], shape: tuple[int, int]) -> np.ndarray:
     images = torch.from_numpy(volume().astype(np.float32))[None]
     return torch.nn.functional.interpolate(images, shape, mode="bilinear", antialias=True)[0].numpy()
@@ -88,8 +88,8 @@ def resized(scan: Scan, size: int) -> Scan:
     small = magnitude_scan(volume, scan.name, ReadOptions(scan.source.coils, scan.source.seed[0]))
     (height, width), pixels = np.divide(scan.image_shape, size), np.eye(4)
     pixels[:2] = [[height, 0, 0, (height - 1) / 2], [0, width, 0, (width - 1) / 2]]
-    about = {name: getattr(scan, name) for name in ("indices", "path", "format", "sequence", "patient", "places")}
-    return replace(small, affine=scan.affine @ pixels, **about)
+    kept = ("indices", "path", "format", "sequence", "patient", "places", "oriented", "tags")
+    return replace(small, affine=scan.affine @ pixels, **{name: getattr(scan, name) for name in kept})
 
 # %% ../../nbs/api/data/magnitude.ipynb #7b787658
 def phantoms(count: int = 16, slices: int = 2, size: int = 128, coils: int = 1, seed: int = 0) -> list[Scan]:

@@ -19,7 +19,7 @@ from ..physics.given_masks import Mask, given_mask
 from ..physics.masks import MASKS
 from ..progress import say
 
-# %% ../../nbs/api/data/requests.ipynb #f9fa30f7
+# %% ../../nbs/api/data/requests.ipynb #51804184
 FIXED_KINDS = ("regular", "center")  # no seed changes these
 
 
@@ -69,6 +69,6 @@ class MaskRequest:
             return scan
         mask = "random" if self.mask is None else self.mask
         measured = scan.undersample(acceleration, mask, self.seed, self.center_fraction)
-        if (self.given or self.label == "regular") and not has_calibration(measured.mask(), scan.echo):
+        if (self.given or self.label == "regular") and not (scan.maps or has_calibration(measured.mask(), scan.echo)):
             say(f"{scan.name}: this mask has no calibration lines at the echo, which the built-in models need")
         return measured

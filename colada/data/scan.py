@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Acquisition', 'Readable', 'stem', 'Reducible', 'Scan']
 
-# %% ../../nbs/api/data/scan.ipynb #2877c2cd
+# %% ../../nbs/api/data/scan.ipynb #8bd0a145
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from .maps import Maps
 from ..errors import ColadaError, reading
 from ..physics.fourier import center_crop
 from ..physics.given_masks import Mask, make_mask
@@ -65,7 +66,7 @@ class Acquisition:
         """The true rate: samples between the padding, over samples measured."""
         return float(1 / np.mean([self.mask(index)[:, self.support].mean() for index in range(len(self))]))
 
-# %% ../../nbs/api/data/scan.ipynb #e6ba9c01
+# %% ../../nbs/api/data/scan.ipynb #255a3c5f
 @dataclass(frozen=True, eq=False, repr=False)
 class Readable(Acquisition):
     """An acquisition whose slices can be read."""
@@ -74,6 +75,7 @@ class Readable(Acquisition):
     transposed: bool = False  # the file has phase before readout, and so do outputs
     name: str = "scan"  # the path below the folder that was given
     path: Path | None = None
+    maps: Maps | None = None  # sensitivities from outside, where models would otherwise find their own
 
     def read(self, index: int) -> Tensor:
         """A slice's centred k-space (coils, readout, phase), before any mask."""
@@ -88,16 +90,23 @@ class Readable(Acquisition):
     def measure(self, index: int, device: torch.device | None = None) -> Measurement:
         """One slice, for a model. Padding counts as known to be zero, as it is in the reference."""
         mask, padding = (torch.as_tensor(each, device=device) for each in (self.mask(index), self.padding))
-        return Measurement.from_kspace(self.read(index)[None].to(device), mask, self.image_shape[0], padding)
+        measured = Measurement.from_kspace(self.read(index)[None].to(device), mask, self.image_shape[0], padding)
+        return replace(measured, maps=self.read_maps(index, len(mask) == 1, device)) if self.maps else measured
+
+    def read_maps(self, index: int, lines: bool, device: torch.device | None = None) -> Tensor | None:
+        """Any maps of a slice, as a measurement holds them under a mask of `lines`, or of points."""
+        with reading(self.path or self.name):
+            rows = self.image_shape[0] if lines else self.slice_shape[1]
+            return self.maps(self.indices[index], rows)[None].to(device) if self.maps else None
 
     def to_output(self, image: Tensor) -> np.ndarray:
-        """A model's image (rows, phase) as float32, cropped and turned as the file's images are."""
-        image = center_crop(image, self.image_shape).float().cpu()
-        return np.ascontiguousarray(image.T if self.transposed else image)
+        """A model's image (..., rows, phase) in single precision, cropped and turned as the file's images are."""
+        image = center_crop(image, self.image_shape).to("cpu", torch.cfloat if image.is_complex() else torch.float)
+        return np.ascontiguousarray(image.mT if self.transposed else image)
 
     def file_image(self, index: int) -> np.ndarray:
         """The image (H, W) of all that the file holds of its slice `index`, with zeros for the rest."""
-        unit, scale = replace(self, indices=(index,), kept=None).measure(0).normalized()
+        unit, scale = replace(self, indices=(index,), kept=None, maps=None).measure(0).normalized()
         return self.to_output((unit.zero_filled() * scale)[0, 0])
 
     @property
@@ -164,7 +173,7 @@ class Reducible(Readable):
             raise ColadaError(f"{self.name}: has slices 0 to {len(self) - 1}, so {slices} cannot be chosen")
         return replace(self, indices=tuple(int(self.indices[index]) for index in slices))
 
-# %% ../../nbs/api/data/scan.ipynb #a032f0ad
+# %% ../../nbs/api/data/scan.ipynb #e3d35535
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Reducible):
     """A volume of 2D k-space slices. Get one from `colada.load`."""
@@ -174,9 +183,12 @@ class Scan(Reducible):
     patient: str | None = None  # only compared, to keep patients apart; never shown
     simulated: bool = False
     affine: np.ndarray = field(default_factory=lambda: np.eye(4))  # from (row, column, place) to RAS millimetres
-    places: np.ndarray | None = (
-        None  # where each of the file's slices lies on that third axis; by default, at its index
-    )
+    places: np.ndarray | None = None  # each of the file's slices on that third axis; by default, at its index
+    planes: np.ndarray | None = None  # (file's slices, 3, 4), where the file places each slice on its own
+    oriented: bool = False  # whether the file says which way its axes run in the patient
+    positions: int = 0  # in a 3D scan, how many slices along the readout make one volume
+    whitening: np.ndarray | None = None  # the matrix that mixed the file's coils
+    tags: Callable[[], dict[str, str]] = dict  # gives the patient's and the study's fields, for DICOM output alone
     readout_shift: int = 0  # how many samples the file's readout was rolled by, to centre its echo
 
     @property
@@ -203,10 +215,13 @@ class Scan(Reducible):
             "sequence": self.sequence,
             "slices": len(self),
             "coils": self.slice_shape[0],
-            "k-space": "{}×{}".format(*self.slice_shape[1:]) + (" simulated" if self.simulated else ""),
+            "k-space": "{}×{}".format(*self.slice_shape[1:])
+            + " simulated" * self.simulated
+            + " of 3D" * (self.positions > 0),
             "image": "{}×{}".format(*self.image_shape[:: -1 if self.transposed else 1]),
             "acceleration": f"{self.acceleration:.2f}X " + ("lines" if len(self.mask()) == 1 else "points"),
             "centre lines": self.center_lines,
+            "maps": "own" if not self.maps else "calibration scan" if self.maps.calibration else "given",
             "reference": "yes" if self.has_reference else "no",
         }
 

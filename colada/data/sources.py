@@ -19,7 +19,7 @@ from cachetools import LRUCache, cached
 
 from ..errors import ColadaError
 
-# %% ../../nbs/api/data/sources.ipynb #fe67e53c
+# %% ../../nbs/api/data/sources.ipynb #dcdf825e
 @dataclass(frozen=True)
 class ReadOptions:
     """The keywords of `colada.load`, which every call that takes data accepts too."""
@@ -32,8 +32,12 @@ class ReadOptions:
     prewhiten: bool = True  # where the file has noise records
     check_center: bool = True  # refuse what does not look like centred k-space with calibration lines
     ignore_patients: bool = False  # count each file as a patient of its own
+    calibration: Any = None  # a separate calibration scan: a file, an array, or a folder with a file for each scan
+    maps: Any = None  # coil maps, in the same ways
 
     def __post_init__(self) -> None:
+        if self.calibration is not None and self.maps is not None:
+            raise ColadaError("both --calibration and --maps would give the coil maps; leave out one")
         for name, count in (("coils", self.coils), ("virtual coils", self.virtual_coils)):
             if count is not None and not 1 <= count <= MAX_COILS:
                 raise ColadaError(f"{count} {name} is impossible; choose from 1 to {MAX_COILS}")

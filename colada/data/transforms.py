@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['compress_coils', 'add_noise', 'add_lesion']
 
-# %% ../../nbs/api/data/transforms.ipynb #7948f557
+# %% ../../nbs/api/data/transforms.ipynb #11abf28e
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,25 +13,26 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .maps import mixed, principal_coils
 from .scan import Scan
 from ..physics.fourier import root_sum_of_squares, to_image, to_kspace
 
-# %% ../../nbs/api/data/transforms.ipynb #e054aa16
-def _compressed(scan: Scan, count: int, index: int) -> Tensor:
+# %% ../../nbs/api/data/transforms.ipynb #6d033518
+def _compressed(scan: Scan, count: int, other: Callable[[int], Tensor] | None, index: int) -> Tensor:
+    """A slice of `scan` on its principal coils, or that of an `other` source on the same."""
     kspace = torch.where(torch.from_numpy(scan.acquired[index % len(scan.acquired)]), scan.source(index), 0)
     if not kspace.isfinite().all():
         return kspace[:count] * torch.nan  # for `Scan.read` to report
-    samples = kspace.flatten(1) / kspace.abs().max().clamp(min=1e-30)
-    strongest = torch.linalg.eigh((samples @ samples.mH).to(torch.complex128)).eigenvectors.flip(1)[:, :count]
-    return torch.tensordot(strongest.mH.to(kspace.dtype), kspace, 1)
+    return mixed(principal_coils(kspace, count), other(index) if other else kspace)
 
 
 def compress_coils(scan: Scan, count: int) -> Scan:
     """`scan` with its `count` strongest virtual coils. A scan with no more than that stays as it is."""
     if count >= scan.slice_shape[0]:
         return scan
-    shape = (count, *scan.slice_shape[1:])
-    return replace(scan, source=partial(_compressed, scan, count), slice_shape=shape, stored_reference=None)
+    source, shape = partial(_compressed, scan, count, None), (count, *scan.slice_shape[1:])
+    maps = scan.maps and replace(scan.maps, source=partial(_compressed, scan, count, scan.maps.source))
+    return replace(scan, source=source, slice_shape=shape, stored_reference=None, maps=maps, whitening=None)
 
 # %% ../../nbs/api/data/transforms.ipynb #d59530f6
 def _noisy(source: Callable[[int], Tensor], level: float, seed: int, index: int) -> Tensor:

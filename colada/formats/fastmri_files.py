@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['SEQUENCES', 'stored_mask', 'read_fastmri', 'write_fastmri']
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #06eabe4b
+# %% ../../nbs/api/formats/fastmri_files.ipynb #74a11244
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ..data.geometry import places_of
+from ..data.maps import Maps
 from ..data.raw import Claims, raw_scan
 from ..data.references import with_reference
 from ..data.sampled import held
@@ -23,7 +25,8 @@ from ..data.scan import Scan
 from ..data.sources import ReadOptions, check_size
 from ..errors import ColadaError
 from ..files import DeferringFile
-from .header import Header, header_xml
+from .header import Header, header_tags, header_xml
+from .marks import marks_of
 
 # %% ../../nbs/api/formats/fastmri_files.ipynb #c52424b5
 SEQUENCES = {"AXT1": "T1", "AXT1PRE": "T1", "AXT1POST": "T1POST", "AXT2": "T2", "AXFLAIR": "FLAIR"}
@@ -40,13 +43,12 @@ def _text(file: h5py.File, attribute: str) -> str:
     value = np.asarray(file.attrs.get(attribute, "")).ravel()[0]
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #9883f169
+# %% ../../nbs/api/formats/fastmri_files.ipynb #a92295cf
 def _kspace_shape(kspace: h5py.Dataset) -> tuple[int, ...]:
     """(slices, coils, H, W), or a refusal of the layouts that only look like fastMRI's."""
     if kspace.dtype.kind != "c":
         raise ColadaError(
-            f"`kspace` {kspace.shape} is not complex, as in Calgary-Campinas files; "
-            "save it as centred, complex (slices, coils, readout, phase)"
+            f"`kspace` {kspace.shape} is not complex; save it as centred, complex (slices, coils, readout, phase)"
         )
     if kspace.ndim not in (3, 4):
         raise ColadaError(
@@ -84,7 +86,7 @@ def stored_mask(stored: np.ndarray, kspace: h5py.Dataset) -> np.ndarray:
     present = held(np.abs(kspace[slices // 2, *[0] * len(coils)]))
     return next((mask for mask in fitting if not (present & ~mask[len(mask) // 2]).any()), fitting[0])
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #6794ad44
+# %% ../../nbs/api/formats/fastmri_files.ipynb #fa7d4fb1
 def _claims(file: h5py.File, header: Header, kspace: h5py.Dataset, reference: h5py.Dataset | None) -> Claims:
     slices, size = len(kspace), kspace.shape[-2:]
     transposed = size[0] != size[1] and header.encoded.matrix == size[::-1]
@@ -102,6 +104,17 @@ def _claims(file: h5py.File, header: Header, kspace: h5py.Dataset, reference: h5
     binding = undersampled or bool(lines and reference is None)
     return Claims(mask, lines, binding, image_shape, transposed)
 
+# %% ../../nbs/api/formats/fastmri_files.ipynb #2fe0d2f7
+def _additions(file: h5py.File, path: Path, slices: int) -> dict[str, Any]:
+    if "colada_affine" not in file.attrs:
+        return {}
+    places = file.attrs.get("colada_places", ())
+    found = {"affine": file.attrs["colada_affine"], "places": places if len(places) == slices else None}
+    for key in {"colada_calibration", "colada_maps"} & set(file):
+        source = partial(_slice, path, key, np.complex64, file[key].shape[1:])
+        found["maps"] = Maps(source, calibration=key == "colada_calibration")
+    return found | {"oriented": bool(file.attrs.get("colada_oriented"))}
+
 
 def read_fastmri(path: Path, options: ReadOptions) -> Scan:
     """A scan of a file with a `kspace` dataset."""
@@ -116,7 +129,7 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
         claims = _claims(file, header, kspace, reference := file.get(key))
         order = [1, 0, 2] if claims.transposed else [0, 1, 2]
         voxel = header.voxel(*(shape[2 + axis] for axis in order[:2]))
-        acquisition = _text(file, "acquisition")
+        acquisition, patient = _text(file, "acquisition"), _text(file, "patient_id")
         scan = raw_scan(
             partial(_slice, path, "kspace", np.complex64, shape[1:]),
             shape,
@@ -126,17 +139,30 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
             path=path,
             format="fastMRI",
             sequence=SEQUENCES.get(acquisition, acquisition or "unknown"),
-            patient=_text(file, "patient_id") or header.patient,
+            patient=patient or header.patient,
+            tags=partial(header_tags, xml, PatientID=patient),
             simulated=bool(file.attrs.get("simulated", False)),
             stated_center_lines=int(file.attrs.get("num_low_frequency", 0)) or None,
-            affine=file.attrs.get("colada_affine", np.diag([*voxel, 1])[:, [*order, 3]]),
-            places=places if len(places := file.attrs.get("colada_places", ())) == shape[0] else None,
+            **{"affine": np.diag([*voxel, 1])[:, [*order, 3]]} | _additions(file, path, shape[0]),
         )
         if reference is None:
             return scan
         return with_reference(scan, partial(_slice, path, key, np.float32, reference.shape[1:]))
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #dc7e37a1
+# %% ../../nbs/api/formats/fastmri_files.ipynb #7a48adb0
+def _write_maps(file: h5py.File, scan: Scan) -> None:
+    if scan.maps:
+        key, shape = (
+            "colada_calibration" if scan.maps.calibration else "colada_maps",
+            scan.maps.source(scan.indices[0]).shape,
+        )
+        stored = file.create_dataset(
+            key, (len(scan), *shape), np.complex64, chunks=(1, 1, 1, *shape[2:]), compression="lzf"
+        )
+        for place, index in enumerate(scan.indices):
+            stored[place] = scan.maps.source(index).numpy()
+
+
 def write_fastmri(scan: Scan, path: Path) -> None:
     """Writes `scan` as the `fastmri` package reads it. With one coil, it serves both of its challenges."""
     slices, coils, *size = scan.shape
@@ -151,6 +177,8 @@ def write_fastmri(scan: Scan, path: Path) -> None:
         acquisition = f"AX{scan.sequence}" if scan.sequence in SEQUENCES.values() else scan.sequence
         file.attrs.update(acquisition=acquisition, patient_id=scan.patient or "", simulated=scan.simulated)
         file.attrs.update(colada_affine=affine, colada_places=places_of(scan).astype(np.float32))
+        file.attrs.update(colada_oriented=scan.oriented, colada_origin=" ".join(each.hex() for each in marks_of(scan)))
+        _write_maps(file, scan)
         if (masks | scan.padding).all():
             file["reconstruction_rss"] = reference = np.stack([scan.file_image(index) for index in scan.indices])
             if coils == 1:

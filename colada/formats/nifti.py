@@ -18,7 +18,7 @@ from ..data.scan import Scan
 from ..data.sources import ReadOptions, cached_volume, check_size
 from ..errors import ColadaError
 
-# %% ../../nbs/api/formats/nifti.ipynb #7313bd58
+# %% ../../nbs/api/formats/nifti.ipynb #464f777d
 def _images(path: Path) -> np.ndarray:
     image: Any = nibabel.load(path, mmap=False)
     return np.moveaxis(np.asarray(image.dataobj).reshape(*image.shape[:2], -1), 2, 0)
@@ -39,6 +39,7 @@ def read_nifti(path: Path, options: ReadOptions) -> Scan:
         path.name,
         options,
         format="NIfTI",
+        oriented=bool(image.header["sform_code"] or image.header["qform_code"]),
         sequence=sequence_in(path.name),
         affine=np.diag([unit, unit, unit, 1]) @ image.affine,
     )

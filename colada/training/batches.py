@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'Slice', 'VIEWS', 'collate', 'spread_slices', 'Draw', 'training_example', 'first_readable', 'Batches']
 
-# %% ../../nbs/api/training/batches.ipynb #620896c8
+# %% ../../nbs/api/training/batches.ipynb #4eb06708
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -24,9 +24,9 @@ from ..errors import ColadaError, SkippedFile
 from ..inference.recipe import Recipe
 from ..physics.given_masks import given_mask
 from ..physics.variation import random_kspace, random_matrix, smaller_matrix
-from .examples import Examples, full_example, partial_example
+from .examples import Examples, full_example, partial_example, with_own_maps
 
-# %% ../../nbs/api/training/batches.ipynb #c31b892d
+# %% ../../nbs/api/training/batches.ipynb #f1588900
 Batch = list[Examples]
 Slice = tuple[Scan, int]
 _LARGE = 2**20  # samples in a slice
@@ -38,9 +38,10 @@ def collate(examples: Iterable[Examples]) -> Batch:
     groups = defaultdict(list)
     for each in examples:
         apart = id(each) if each.kspace.is_cpu and each.kspace[0].numel() > _LARGE else None
-        groups[each.kspace.shape[1:], each.views.shape[1:], each.rows, each.complete, each.share, apart].append(each)
+        shapes = each.kspace.shape[1:], each.views.shape[1:], None if each.maps is None else each.maps.shape[1:]
+        groups[shapes, each.rows, each.complete, each.share, apart].append(each)
     for first, *rest in groups.values():
-        for name in _TENSORS if rest else ():
+        for name in (*_TENSORS, *["maps"] * (first.maps is not None)) if rest else ():
             setattr(first, name, torch.cat([getattr(each, name) for each in (first, *rest)]))
     return [group[0] for group in groups.values()]
 
@@ -53,7 +54,7 @@ def spread_slices(scans: Sequence[Scan], count: int, rng: np.random.Generator) -
     volumes = np.searchsorted(ends, places, side="right")
     return [(scans[order[volume]], int(ends[volume] - 1 - place)) for volume, place in zip(volumes, places)]
 
-# %% ../../nbs/api/training/batches.ipynb #c5d15f1c
+# %% ../../nbs/api/training/batches.ipynb #a29ba153
 @dataclass(frozen=True)
 class Draw:
     kind: str
@@ -68,7 +69,7 @@ def training_example(
     """The views at `rates` that a step with `draw` makes of a fully sampled slice."""
     scan, index = picked
     if not isinstance(scan.source, Simulated):
-        return full_example(scan, scan.read(index), draw.kind, rates, recipe, rng)
+        return with_own_maps(full_example(scan, scan.read(index), draw.kind, rates, recipe, rng), scan, index)
 
     image, given = scan.source.image(scan.indices[index]), given_mask(draw.kind)
     if given is None:

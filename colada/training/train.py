@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_stage', 'train_stages', 'train']
 
-# %% ../../nbs/api/training/train.ipynb #be0bc572
+# %% ../../nbs/api/training/train.ipynb #2b07387f
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
@@ -18,13 +18,14 @@ from ..data.sources import ReadOptions
 from ..errors import ColadaError
 from ..files import PathLike
 from ..formats.loading import Data
-from ..inference.model import Model, ModelLike, load_model
+from ..inference.model import Model, ModelLike, check_maps, load_model
 from ..inference.recipe import Recipe
+from ..models.default import MAPS
 from ..models.reconstructor import TwoStage
 from ..progress import say
 from .batches import VIEWS, Batches
 from .cluster import launch, on_leader
-from .corpus import Corpus, describe, fingerprint, record_of
+from .corpus import Corpus, describe, fingerprint, note_training, record_of
 from .feeding import count_workers
 from .journal import Journal
 from .loop import Stage, fit
@@ -79,7 +80,7 @@ def _with_history(record: dict[str, Any], start: Model | None) -> dict[str, Any]
     seen = record["slices_seen"] + start.record.get("slices_seen", 0)
     return record | {"trained_range": [min(rates), max(rates)], "slices_seen": seen}
 
-# %% ../../nbs/api/training/train.ipynb #d95d9a14
+# %% ../../nbs/api/training/train.ipynb #ddb43374
 def train(
     data: Data,
     out: PathLike,
@@ -99,8 +100,9 @@ def train(
     `unlabelled` adds undersampled scans, which fill half of each batch. `init` is a model to fine-tune.
     `settings` are any recipe keys, such as `steps`, and any `ReadOptions`. `on_log` gets each row of metrics.
     """
+    of_recipe = {"coils", "maps"} if str(settings.get("maps")) in MAPS else {"coils"}
     options = {
-        each.name: settings.pop(each.name) for each in fields(ReadOptions) if each.name in settings.keys() - {"coils"}
+        each.name: settings.pop(each.name) for each in fields(ReadOptions) if each.name in settings.keys() - of_recipe
     }
     run, start = Run(out), None if init is None else load_model(init, "cpu")
     model = Model(recipe := settle(recipe, start, settings, stored_plan(run)), run.folder.absolute().name)
@@ -110,8 +112,10 @@ def train(
     options["coils"] = max(recipe.coils) if options.get("virtual_coils") else 1  # otherwise each step simulates its own
     corpus, fabric = Corpus.load(data, unlabelled, val, **options), launch(devices, nodes)
     check_applies(settings, corpus)
+    check_maps([model], corpus.scans, options)
     record, workers = record_of(corpus, model), count_workers(workers, fabric)
     model.record = _with_history(record | {"slices_seen": fabric.world_size * recipe.slices}, start)
+    note_training(model, corpus.scans, start)
     with on_leader(fabric, claim(run, recipe, fingerprint(corpus, start, fabric.world_size))):
         if run.finished:
             say(f"{run.folder}: this run is finished already")

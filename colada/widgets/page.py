@@ -23,7 +23,7 @@ from ..evaluation.scoring import ALL_MODELS
 from ..files import PathLike
 from .viewer import Viewer
 
-# %% ../../nbs/api/widgets/page.ipynb #48fdf7f7
+# %% ../../nbs/api/widgets/page.ipynb #07ab62d5
 _VARIABLE = "COLADA_VIEW"
 
 
@@ -51,7 +51,7 @@ def view(
         "folder": str(Path.cwd()),
         **options,
     }
-    os.environ[_VARIABLE] = json.dumps(request)
+    os.environ[_VARIABLE] = json.dumps(request, default=os.fspath)
     with socket.create_server(("127.0.0.1", port)) as probe:
         port, token = probe.getsockname()[1], secrets.token_hex(24)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REST_SECONDS', 'View', 'LiveView', 'arrange', 'Viewer']
 
-# %% ../../nbs/api/widgets/viewer.ipynb #84b86082
+# %% ../../nbs/api/widgets/viewer.ipynb #c999ffd3
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ from ..errors import ColadaError
 from ..evaluation.scoring import ALL_MODELS, Models, load_models
 from ..files import PathLike
 from ..formats.loading import Data, load_all
-from ..inference.model import Model, load_model
+from ..inference.model import Model, check_maps, load_model
 from .columns import STYLE
 from .controls import FASTEST, Controls, Look
 from .frames import Frame, Frames, Settings
@@ -159,7 +159,7 @@ def arrange(view: View, button: widgets.Button) -> list[widgets.Widget]:
         widgets.HBox([*controls.shown.values(), button], layout={"flex_flow": "row wrap"}),
     ]
 
-# %% ../../nbs/api/widgets/viewer.ipynb #869ffa6a
+# %% ../../nbs/api/widgets/viewer.ipynb #b14621c6
 def _control(name: str) -> Any:
     """An attribute of the viewer that is the value of a control."""
     return property(
@@ -189,7 +189,9 @@ class Viewer(widgets.VBox):
         **options: Any,
     ) -> None:
         loaded = {"zero-filled": load_model("zero-filled")} | load_models(models)
-        self.controls = Controls(load_all(demo_scan() if data is None else data, **options), list(loaded)[1:])
+        scans = load_all(demo_scan() if data is None else data, **options)
+        check_maps(list(loaded.values())[1:] or list(loaded.values()), scans, options)
+        self.controls = Controls(scans, list(loaded)[1:])
         self.models, self.view, self.out = loaded, LiveView(self.controls, loaded), Path(out)
         self.acceleration, self.center_fraction = acceleration, center_fraction
         button = widgets.Button(description="Save figure", icon="download")
