@@ -27,6 +27,7 @@ benchmark: .venv/ready
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/formats.py
 
 weights: .venv/ready
 	$(BIN)/python scripts/train_shipped.py "$(DATA)"

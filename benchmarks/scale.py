@@ -4,9 +4,15 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import torch
 from common import brain_file, clock, peak_megabytes, publish
 
 import colada
+from colada.formats.writers import write_cfl
+from colada.physics.fourier import to_kspace
+from colada.physics.phantoms import head_phantom
+from colada.physics.simulation import simulate_coils
 
 IMPORTS = "import colada; colada.train, colada.reconstruct, colada.evaluate"
 
@@ -16,6 +22,17 @@ def linked(source: Path, folder: Path, count: int) -> Path:
     for number in range(count):
         os.link(source, folder / f"{number}.h5")
     return folder
+
+
+def volume_row(folder: Path) -> list[str]:
+    """A 3 GB volume. Zero filling stands in for a model, which adds the memory of one slice."""
+    shape, rng = (256, 256, 176), np.random.default_rng(0)
+    profile = np.hanning(shape[0]).astype(np.float32)[:, None, None]
+    coils = simulate_coils(torch.from_numpy(head_phantom(0, shape[1:])), 32, rng)
+    along = to_kspace(torch.from_numpy(profile).cfloat(), dims=(0,)) + 1e-2 * torch.randn(shape[0], 1, 1)
+    write_cfl(path := folder / "volume.cfl", ((along * to_kspace(coil)).numpy() for coil in coils), shape, 32, 1)
+    work = f"colada.reconstruct({str(path)!r}, {str(folder / 'volume')!r}, 'zero-filled', 4, 'gaussian')"
+    return ["reconstruct a 3D scan of 256×256×176, with 32 coils (3 GB)", f"{peak_megabytes(IMPORTS, work):.0f} MB"]
 
 
 def rows(folder: Path) -> list[list[str]]:
@@ -40,7 +57,7 @@ def rows(folder: Path) -> list[list[str]]:
         table.append(
             [f"{name} one 1 GB file, under a cap of 2 GB", f"{peak_megabytes(f'{IMPORTS}; {cap}', work):.0f} MB"]
         )
-    return table
+    return [*table, volume_row(folder)]
 
 
 if __name__ == "__main__":

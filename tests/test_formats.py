@@ -230,7 +230,8 @@ def test_files_from_ismrmrd_tools(tmp_path, tool, flags):
 
 def test_files_from_bart(tmp_path, tool):
     script = """phantom -x 64 -k -s 4 k; fft -iu 3 k coils; rss 8 coils rss; join 13 k k slices
-                transpose 1 2 k a; transpose 0 1 a flat; phantom -3 -x 16 -k cube"""
+                transpose 1 2 k a; transpose 0 1 a flat; phantom -3 -x 16 -k cube
+                fft -iu 7 cube signed; cabs signed volume"""
     for command in script.replace("\n", ";").split(";"):
         subprocess.run([tool("bart", "bart"), *command.split()], cwd=tmp_path, check=True)
     expected = np.abs(np.fromfile(tmp_path / "rss.cfl", np.complex64).reshape(64, 64).T)
@@ -238,5 +239,5 @@ def test_files_from_bart(tmp_path, tool):
     for name in ("k.cfl", "k.hdr", "k", "slices.cfl", "flat.cfl"):
         assert_same(colada.load(tmp_path / name).reference()[-1], expected)
     assert colada.load(tmp_path / "slices").shape == (2, 4, 64, 64)
-    with pytest.raises(colada.ColadaError, match="bart fft -iu 1"):
-        colada.load(tmp_path / "cube.cfl")
+    (ours,) = colada.reconstruct(tmp_path / "cube", tmp_path / "out", "zero-filled", format="cfl")
+    subprocess.run(["bart", "nrmse", "-t", "1e-5", "volume", ours.with_suffix("")], cwd=tmp_path, check=True)

@@ -188,9 +188,12 @@ def test_another_tool_gets_exactly_our_input(cli):
         assert cli("simulate", "data", "--out", name, "--acceleration", 3, "--seed", 2, "--format", name)[0] == 0
         mask = colada.load("data/a.h5").undersample(3, seed=2).mask()
         assert np.array_equal(colada.load(name).read(1), K[1] * mask) and not colada.load(name).simulated
-    assert "leave out --seed" in cli(*"simulate data --out x --acceleration 2 --mask regular --seed 1".split())[2]
+    assert (
+        "leave out --seed"
+        in cli(*["simulate", "data", "--out", "x", "--acceleration", "2", "--mask", "regular", "--seed", "1"])[2]
+    )
     cfl("theirs/a.cfl", K[0].transpose(1, 2, 0), (0, 1, 3))
-    assert "holds k-space" in cli(*"simulate data --out theirs --format cfl --overwrite".split())[2]
+    assert "holds k-space" in cli(*["simulate", "data", "--out", "theirs", "--format", "cfl", "--overwrite"])[2]
 
 
 def test_finished_images_are_paired_by_name(cli):
@@ -199,7 +202,19 @@ def test_finished_images_are_paired_by_name(cli):
     colada.reconstruct(["data"], "theirs", "zero-filled", 4, format="npy")
     Path("theirs/b.npy").unlink()
     np.save("theirs/y/a.npy", 1e3 * np.moveaxis(np.load("theirs/y/a.npy"), 0, 2))
-    words = "evaluate data --out scores --model zero-filled --acceleration 4 --inset 0.5,0.4 --images".split()
+    words = [
+        "evaluate",
+        "data",
+        "--out",
+        "scores",
+        "--model",
+        "zero-filled",
+        "--acceleration",
+        "4",
+        "--inset",
+        "0.5,0.4",
+        "--images",
+    ]
     status, table, said = cli(*words, "SUM(a_b)&=theirs")
     assert status == 1 and "has no file named b" in said and "is multiplied by 0.001" in said
     rows = np.genfromtxt("scores/scores.csv", delimiter=",", names=True, dtype=None, encoding="utf-8")

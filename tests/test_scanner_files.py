@@ -188,6 +188,8 @@ def test_maps_follow_a_turned_shifted_and_whitened_scan():
     ):
         scan = colada.load(mrd(Path("a.mrd"), header(), noise, records(K[0], range(0, 64, 2))), **options)
         assert error(SENSE.reconstruct(scan), whole.reference()) < 0.1
+    (ours,) = colada.reconstruct(whole, "out", "sense", complex=True)  # of coils that are whitened already
+    assert error(SENSE.reconstruct(colada.load("a.mrd", maps=ours)), whole.reference()) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,9 @@ def test_maps_that_cannot_serve_are_refused(options, cause):
 def test_maps_of_other_coils_are_named_and_never_replaced(cli):
     np.save("a.npy", MAPS[:, ::-1])
     h5(Path("a.h5"), K * EVEN)
-    status, _, said = cli(*"reconstruct a.h5 --out . --maps a.npy --model sense --format npy --overwrite".split())
+    status, _, said = cli(
+        *["reconstruct", "a.h5", "--out", ".", "--maps", "a.npy", "--model", "sense", "--format", "npy", "--overwrite"]
+    )
     assert status == 1 and "its maps miss" in said and "a.npy: is an input" in said
 
 

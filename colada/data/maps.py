@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['CALIBRATED_COILS', 'principal_coils', 'mixed', 'maps_from', 'Maps']
 
-# %% ../../nbs/api/data/maps.ipynb #a4f9345f
+# %% ../../nbs/api/data/maps.ipynb #1d0c6c9e
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['ORDERS_2D', 'ORDERS_3D', 'KNOWN_AXES', 'NAMES', 'axes_for', 'given_maps', 'given_calibration', 'Companions']
 
-# %% ../../nbs/api/formats/companions.ipynb #c11db420
-import operator
+# %% ../../nbs/api/formats/companions.ipynb #d85dc50a
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.calibration import centered, with_maps
+from ..data.calibration import centered, with_users_maps
 from ..data.echo import echo_of, has_calibration, is_image, usable
 from ..data.scan import Scan
 from ..data.sources import ReadOptions
@@ -63,7 +62,7 @@ def _for_slices(scan: Scan, source: Callable[[int], Tensor], count: int) -> Call
         raise ColadaError(f"has {count} slices, and the scan has {len(scan)}; give one for each of its file")
     return partial(_repeated, source, count)
 
-# %% ../../nbs/api/formats/companions.ipynb #85fde1b2
+# %% ../../nbs/api/formats/companions.ipynb #f64e01af
 def _slice_of(load: Callable[[], np.ndarray], order: list[int | None], index: int) -> Tensor:
     return torch.from_numpy(np.array(arranged(load, order)[index, ..., 0], np.complex64))
 
@@ -81,14 +80,14 @@ def given_maps(scan: Scan, stored: Stored, axes: str | None) -> Scan:
                 coils, *size, scan.slice_shape[0], *grid
             )
         )
-    scan = with_maps(
+    scan = with_users_maps(
         scan, source := _for_slices(scan, partial(_slice_of, stored.load, order), count), calibration=False
     )
     if not source(scan.indices[len(scan) // 2]).nan_to_num().any():
         raise ColadaError("its maps are zero in the middle slice")
     return scan
 
-# %% ../../nbs/api/formats/companions.ipynb #34e6a44f
+# %% ../../nbs/api/formats/companions.ipynb #12d4ef6c
 def _kspace_of(scan: Scan, index: int) -> Tensor:
     """A slice as its file has it, or the separate calibration that the file has for it."""
     if scan.maps and scan.maps.calibration:
@@ -122,10 +121,12 @@ def given_calibration(scan: Scan, calibration: Scan, check: bool) -> Scan:
     if not middle.any() or not has_calibration(np.roll(middle.any(0), -row, 0), line):
         raise ColadaError("has no block of neighbouring lines at its echo, so it gives no maps")
     if scan.positions and calibration.positions:
-        return with_maps(scan, _at_positions(calibration, scan.positions), calibration=True)
-    return with_maps(scan, _for_slices(scan, partial(_kspace_of, calibration), len(calibration)), calibration=True)
+        return with_users_maps(scan, _at_positions(calibration, scan.positions), calibration=True)
+    return with_users_maps(
+        scan, _for_slices(scan, partial(_kspace_of, calibration), len(calibration)), calibration=True
+    )
 
-# %% ../../nbs/api/formats/companions.ipynb #73f280e3
+# %% ../../nbs/api/formats/companions.ipynb #695fbcca
 NAMES = {"maps": ("sensitivities", "maps"), "calibration": ("calibration", "kspace")}
 
 
@@ -165,7 +166,7 @@ class Companions:
             item = self.match(scan.name) if self.match else self.files[0] if self.files else self.given
             with reading(item if isinstance(item, Path) else f"the {self.kind}"):
                 scan = self._add(scan, item.absolute() if isinstance(item, Path) else item)
-        return replace(scan, source=partial(operator.call, scan.source))  # simulated coils can no longer be changed
+        return replace(scan, source=partial(scan.source))  # simulated coils can no longer be changed
 
     def _add(self, scan: Scan, item: Any) -> Scan:
         stored, plain = _stored(item, self.kind), ReadOptions(prewhiten=False, check_center=False)

@@ -49,7 +49,7 @@ def marks_of(scan: Scan) -> list[bytes]:
             marks += map(bytes.fromhex, file.attrs.get("colada_origin", "").split())
     return marks
 
-# %% ../../nbs/api/formats/marks.ipynb #73a47cd6
+# %% ../../nbs/api/formats/marks.ipynb #4ebbefe9
 BITS, PROBES = 2**20, 7
 
 
@@ -74,4 +74,4 @@ def remember(scans: Iterable[Scan], earlier: str | None = None) -> str:
 def remembers(record: str | None, marks: Iterable[bytes]) -> bool:
     """Whether `record` holds a scan with one of `marks`. One that is half full can no longer tell."""
     bits = _bits(record)
-    return np.count_nonzero(bits) < BITS / 2 and any(bits[_places(mark)].all() for mark in marks)
+    return int(np.count_nonzero(bits)) < BITS / 2 and any(bits[_places(mark)].all() for mark in marks)

@@ -69,7 +69,7 @@ def _spaces(values: Values, heads: np.ndarray, step: int, pulseq: bool) -> tuple
         (base, shown), (read, across, depth)
     )
 
-# %% ../../nbs/api/formats/protocol.ipynb #99dac4ad
+# %% ../../nbs/api/formats/protocol.ipynb #c696ccf6
 TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 
 
@@ -116,5 +116,7 @@ class Protocol(Values):
             "StudyDate": day,
             "StudyTime": time,
             "FrameOfReferenceUID": frame,
+            "RepetitionTime": "" if self.pulseq else str(self.number("alTR") / 1000 or ""),
+            "EchoTime": "" if self.pulseq else str(self.number("alTE") / 1000 or ""),
             "ProtocolName": self.text("tProtocolName"),
         }

@@ -27,7 +27,7 @@ from .protocol import Protocol
 from .records import NOT_IMAGING, flagged
 from ..progress import say
 
-# %% ../../nbs/api/formats/twix.ipynb #0b08d50e
+# %% ../../nbs/api/formats/twix.ipynb #db6ff055
 def _bits(*names: str) -> int:
     return sum(1 << mdh_def.mask_dict[name] for name in names)
 
@@ -35,7 +35,7 @@ def _bits(*names: str) -> int:
 def _blocks(path: Path, start: int, end: int, modern: bool) -> tuple[np.ndarray, list[int]]:
     """The heads of the blocks that hold samples, and where the first coil of each begins."""
     layout = np.dtype(mdh_def.Scan_header if modern else mdh_def.VB17_header)
-    last, other, heads, starts = _bits("ACQEND"), _bits("SYNCDATA"), [], []
+    last, other, heads, starts = _bits("ACQEND"), _bits("SYNCDATA"), list[bytes](), list[int]()
     before, gap = (layout.itemsize, 32) if modern else (0, layout.itemsize)  # in VB, each coil has a whole head
     with path.open("rb", buffering=0) as file:
         size = file.seek(0, io.SEEK_END)
