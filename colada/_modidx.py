@@ -102,6 +102,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'colada.data.scan.Acquisition.__len__': ('api/data/scan.html#acquisition.__len__', 'colada/data/scan.py'),
                                   'colada.data.scan.Acquisition.acceleration': ( 'api/data/scan.html#acquisition.acceleration',
                                                                                  'colada/data/scan.py'),
+                                  'colada.data.scan.Acquisition.as_output': ( 'api/data/scan.html#acquisition.as_output',
+                                                                              'colada/data/scan.py'),
                                   'colada.data.scan.Acquisition.fully_sampled': ( 'api/data/scan.html#acquisition.fully_sampled',
                                                                                   'colada/data/scan.py'),
                                   'colada.data.scan.Acquisition.mask': ('api/data/scan.html#acquisition.mask', 'colada/data/scan.py'),

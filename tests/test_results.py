@@ -1,7 +1,9 @@
 """What leaves the package: complex images, DICOM, BART's files, and comparisons with other tools."""
 
+import shlex
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -188,12 +190,9 @@ def test_another_tool_gets_exactly_our_input(cli):
         assert cli("simulate", "data", "--out", name, "--acceleration", 3, "--seed", 2, "--format", name)[0] == 0
         mask = colada.load("data/a.h5").undersample(3, seed=2).mask()
         assert np.array_equal(colada.load(name).read(1), K[1] * mask) and not colada.load(name).simulated
-    assert (
-        "leave out --seed"
-        in cli(*["simulate", "data", "--out", "x", "--acceleration", "2", "--mask", "regular", "--seed", "1"])[2]
-    )
+    assert "leave out --seed" in cli(*shlex.split("simulate data --out x --acceleration 2 --mask regular --seed 1"))[2]
     cfl("theirs/a.cfl", K[0].transpose(1, 2, 0), (0, 1, 3))
-    assert "holds k-space" in cli(*["simulate", "data", "--out", "theirs", "--format", "cfl", "--overwrite"])[2]
+    assert "holds k-space" in cli(*shlex.split("simulate data --out theirs --format cfl --overwrite"))[2]
 
 
 def test_finished_images_are_paired_by_name(cli):
@@ -202,19 +201,7 @@ def test_finished_images_are_paired_by_name(cli):
     colada.reconstruct(["data"], "theirs", "zero-filled", 4, format="npy")
     Path("theirs/b.npy").unlink()
     np.save("theirs/y/a.npy", 1e3 * np.moveaxis(np.load("theirs/y/a.npy"), 0, 2))
-    words = [
-        "evaluate",
-        "data",
-        "--out",
-        "scores",
-        "--model",
-        "zero-filled",
-        "--acceleration",
-        "4",
-        "--inset",
-        "0.5,0.4",
-        "--images",
-    ]
+    words = shlex.split("evaluate data --out scores --model zero-filled --acceleration 4 --inset 0.5,0.4 --images")
     status, table, said = cli(*words, "SUM(a_b)&=theirs")
     assert status == 1 and "has no file named b" in said and "is multiplied by 0.001" in said
     rows = np.genfromtxt("scores/scores.csv", delimiter=",", names=True, dtype=None, encoding="utf-8")
@@ -237,3 +224,17 @@ def test_evaluate_names_the_scans_that_a_model_was_trained_on(cli, images, tiny_
         "a was trained on 1 of these 1 scans"
         in cli("evaluate", first, "--out", "x", "--model", "a", "--acceleration", 4)[2]
     )
+
+
+@pytest.mark.parametrize("name", ["cfl", "dicom"])
+def test_a_failed_write_leaves_all_of_the_old_files(name):
+    resource = pytest.importorskip("resource")
+    colada.reconstruct(K, "out", "zero-filled", format=name)
+    before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+    code = f"""import colada, numpy, resource
+colada.reconstruct(numpy.load("k.npy"), "warm", "zero-filled", format="{name}")
+resource.setrlimit({resource.RLIMIT_FSIZE}, ({max(map(len, before.values())) - 99}, -1))
+colada.reconstruct(numpy.load("k.npy"), "out", "zero-filled", 2, format="{name}", overwrite=True)"""
+    np.save("k.npy", K)
+    assert "cannot be written" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert before == {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -152,6 +153,7 @@ BLOCK = 1e-7j * K[..., 16:47, CENTRE]
 MAPS = ifft(K) / rss(K)[:, None]
 COMPANIONS = {
     "calibration as an array": lambda: {"calibration": BLOCK},
+    "calibration as real pairs": lambda: {"calibration": np.stack([BLOCK.real, BLOCK.imag], -1)},
     "calibration for BART": lambda: {"calibration": cfl("c.cfl", BLOCK.transpose(2, 3, 1, 0), (0, 1, 3, 13))},
     "calibration as fastMRI": lambda: {"calibration": h5(Path("c.h5"), BLOCK)},
     "calibration within ISMRMRD": lambda: {"calibration": with_own_calibration("shorter lines")},
@@ -196,12 +198,13 @@ def test_maps_follow_a_turned_shifted_and_whitened_scan():
     ("options", "cause"),
     [
         ({}, "no calibration lines.*calibration= or maps="),
-        ({"calibration": BLOCK[:, :5]}, "lacks the scan's 6 coils"),
+        ({"calibration": BLOCK[:, :5]}, "the scan's 6 coils"),
         ({"calibration": MAPS}, "looks like an image"),
         ({"calibration": K * EVEN}, "no block of neighbouring lines"),
         ({"calibration": "absent.npy"}, "no such file"),
         ({"maps": BLOCK}, "the scan needs 6 at 64×64"),
         ({"maps": np.tile(MAPS, (2, 1, 1, 1))}, "has 4 slices"),
+        ({"maps": K}, "give it as calibration="),
         ({"maps": 0 * MAPS}, "are zero"),
         ({"maps": MAPS, "calibration": BLOCK}, "leave out one"),
         ({"maps": MAPS, "model": "unet"}, "takes no coil maps"),
@@ -215,9 +218,7 @@ def test_maps_that_cannot_serve_are_refused(options, cause):
 def test_maps_of_other_coils_are_named_and_never_replaced(cli):
     np.save("a.npy", MAPS[:, ::-1])
     h5(Path("a.h5"), K * EVEN)
-    status, _, said = cli(
-        *["reconstruct", "a.h5", "--out", ".", "--maps", "a.npy", "--model", "sense", "--format", "npy", "--overwrite"]
-    )
+    status, _, said = cli(*shlex.split("reconstruct a.h5 --out . --maps a.npy --model sense --format npy --overwrite"))
     assert status == 1 and "its maps miss" in said and "a.npy: is an input" in said
 
 

@@ -25,7 +25,7 @@ from ..physics.given_masks import Mask, make_mask
 from ..physics.masks import Sampling, budget
 from ..physics.measurement import Measurement
 
-# %% ../../nbs/api/data/scan.ipynb #65f91415
+# %% ../../nbs/api/data/scan.ipynb #872eef6c
 @dataclass(frozen=True, eq=False, repr=False)
 class Acquisition:
     """The shape of a volume of 2D k-space slices, and the samples that it has."""
@@ -38,6 +38,7 @@ class Acquisition:
     support: range  # the lines between the zero padding
     echo: int = 0  # how many lines off centre k-space peaks, if that is far
     kept: np.ndarray | None = None  # bool (readout or 1, phase): the samples that `undersample` kept
+    transposed: bool = False  # the file has phase before readout, and so do outputs
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -46,6 +47,10 @@ class Acquisition:
     def shape(self) -> tuple[int, int, int, int]:
         """(slices, coils, readout, phase)"""
         return len(self), *self.slice_shape
+
+    def as_output(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The `shape` (readout, phase) in the order that the file and the outputs have."""
+        return shape[::-1] if self.transposed else shape
 
     @property
     def padding(self) -> np.ndarray:
@@ -66,13 +71,12 @@ class Acquisition:
         """The true rate: samples between the padding, over samples measured."""
         return float(1 / np.mean([self.mask(index)[:, self.support].mean() for index in range(len(self))]))
 
-# %% ../../nbs/api/data/scan.ipynb #255a3c5f
+# %% ../../nbs/api/data/scan.ipynb #1049e86b
 @dataclass(frozen=True, eq=False, repr=False)
 class Readable(Acquisition):
     """An acquisition whose slices can be read."""
 
     stored_reference: Callable[[int], np.ndarray] | None = None
-    transposed: bool = False  # the file has phase before readout, and so do outputs
     name: str = "scan"  # the path below the folder that was given
     path: Path | None = None
     maps: Maps | None = None  # sensitivities from outside, where models would otherwise find their own
@@ -173,7 +177,7 @@ class Reducible(Readable):
             raise ColadaError(f"{self.name}: has slices 0 to {len(self) - 1}, so {slices} cannot be chosen")
         return replace(self, indices=tuple(int(self.indices[index]) for index in slices))
 
-# %% ../../nbs/api/data/scan.ipynb #e3d35535
+# %% ../../nbs/api/data/scan.ipynb #121e8e16
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Reducible):
     """A volume of 2D k-space slices. Get one from `colada.load`."""
@@ -218,7 +222,7 @@ class Scan(Reducible):
             "k-space": "{}×{}".format(*self.slice_shape[1:])
             + " simulated" * self.simulated
             + " of 3D" * (self.positions > 0),
-            "image": "{}×{}".format(*self.image_shape[:: -1 if self.transposed else 1]),
+            "image": "{}×{}".format(*self.as_output(self.image_shape)),
             "acceleration": f"{self.acceleration:.2f}X " + ("lines" if len(self.mask()) == 1 else "points"),
             "centre lines": self.center_lines,
             "maps": "own" if not self.maps else "calibration scan" if self.maps.calibration else "given",

@@ -75,7 +75,7 @@ def _complex(values: np.ndarray) -> np.ndarray:
 def _kspace(load: Callable[[], np.ndarray], order: list[int | None], index: int) -> Tensor:
     return torch.from_numpy(_complex(arranged(load, order)[index]))
 
-# %% ../../nbs/api/formats/arrays.ipynb #70440ccf
+# %% ../../nbs/api/formats/arrays.ipynb #74567527
 def _fill(load: Callable[[], np.ndarray], order: list[int | None], number: int, values: np.ndarray) -> None:
     def volume() -> np.ndarray:  # mapped anew for each piece, so that the pages of the last are let go
         return arranged(load, order)[number].swapaxes(0, 1)
@@ -89,11 +89,11 @@ def _fill(load: Callable[[], np.ndarray], order: list[int | None], number: int, 
 
 
 def _volume_scan(load: Callable[[], np.ndarray], order: list[int | None], options: ReadOptions, **details: Any) -> Scan:
-    view = arranged(load, order)
-    volumes, coils, positions, height, width, _ = view.shape
+    volumes, coils, positions, height, width, _ = arranged(load, order).shape
     check_size(shape := (positions, coils, height, width), read_whole=True)
-    strongest = np.abs(usable(_complex(view[0, :, :, height // 2 - 2 : height // 2 + 2]))).sum((0, 1, 2)).argmax()
-    found_echo(_complex(view[0, ..., strongest, :]), True, options.check_center)
+    middle = usable(_complex(arranged(load, order)[0, :4, :, height // 2 - 2 : height // 2 + 2]))
+    strongest = np.abs(middle).sum((0, 1, 2)).argmax()
+    found_echo(_complex(arranged(load, order)[0, :4, ..., strongest, :]), True, options.check_center)
     source = Hybrid(partial(_fill, load, order), [np.arange(height * width)] * volumes, shape)
     places = np.tile(np.arange(positions, dtype=float), volumes)
     return raw_scan(source, (len(places), *shape[1:]), options, Claims(), positions=positions, places=places, **details)

@@ -31,7 +31,7 @@ from .finding import ByStem, Entry, find
 from ..physics.fourier import to_image, to_kspace
 from ..progress import say
 
-# %% ../../nbs/api/formats/companions.ipynb #343f8bd8
+# %% ../../nbs/api/formats/companions.ipynb #2a1b78a2
 ORDERS_2D = ("slice,coil,readout,phase", "slice,set,coil,readout,phase", "readout,phase,coil,slice")
 ORDERS_3D = ("coil,readout,phase,partition", "readout,coil,phase,partition", "readout,phase,partition,coil")
 KNOWN_AXES = (*AXES_3D, "set")
@@ -46,7 +46,9 @@ def axes_for(scan: Scan, shape: tuple[int, ...], given: str | None) -> str:
             sizes = [1 if place is None else shape[place] for place in axis_order(shape, axes, KNOWN_AXES)]
             if sizes[1] == scan.slice_shape[0] and min(sizes[2:4]) > 4 and (sizes[4] > 1) == bool(scan.positions):
                 return axes
-    raise ColadaError(f"has shape {shape}, which lacks the scan's {scan.slice_shape[0]} coils; save it as {orders[0]}")
+    raise ColadaError(
+        f"has shape {shape}, which lacks an axis or the scan's {scan.slice_shape[0]} coils; save it as {orders[0]}"
+    )
 
 # %% ../../nbs/api/formats/companions.ipynb #ea11fce0
 def _repeated(source: Callable[[int], Tensor], count: int, index: int) -> Tensor:
@@ -62,7 +64,7 @@ def _for_slices(scan: Scan, source: Callable[[int], Tensor], count: int) -> Call
         raise ColadaError(f"has {count} slices, and the scan has {len(scan)}; give one for each of its file")
     return partial(_repeated, source, count)
 
-# %% ../../nbs/api/formats/companions.ipynb #f64e01af
+# %% ../../nbs/api/formats/companions.ipynb #19bcb0d4
 def _slice_of(load: Callable[[], np.ndarray], order: list[int | None], index: int) -> Tensor:
     return torch.from_numpy(np.array(arranged(load, order)[index, ..., 0], np.complex64))
 
@@ -73,19 +75,20 @@ def given_maps(scan: Scan, stored: Stored, axes: str | None) -> Scan:
     slices, coil, *space, sets = places
     order = [space[0], sets, coil, *space[1:]] if space[2] is not None else [slices, sets, coil, *space[:2]]
     count, _, coils, *size, rest = arranged(stored.load, order).shape
-    grid, shown = (shape[:: -1 if scan.transposed else 1] for shape in (scan.slice_shape[1:], scan.image_shape))
+    grid, shown = scan.as_output(scan.slice_shape[1:]), scan.as_output(scan.image_shape)
     if coils != scan.slice_shape[0] or rest > 1 or not all(n in each for n, each in zip(size, zip(grid, shown))):
         raise ColadaError(
             "holds maps of {} coils at {}×{}; the scan needs {} at {}×{}".format(
                 coils, *size, scan.slice_shape[0], *grid
             )
         )
-    scan = with_users_maps(
-        scan, source := _for_slices(scan, partial(_slice_of, stored.load, order), count), calibration=False
-    )
-    if not source(scan.indices[len(scan) // 2]).nan_to_num().any():
+    source = _for_slices(scan, partial(_slice_of, stored.load, order), count)
+    power = np.square(np.abs(usable(source(scan.indices[len(scan) // 2])[0].numpy()))).sum(0)
+    if not power.any():
         raise ColadaError("its maps are zero in the middle slice")
-    return scan
+    if power.max() > 50 * power[power > 0].mean() and power.max() > 0.01 * power.sum():
+        raise ColadaError("peaks as k-space does, and maps do not; give it as --calibration")
+    return with_users_maps(scan, source, calibration=False)
 
 # %% ../../nbs/api/formats/companions.ipynb #12d4ef6c
 def _kspace_of(scan: Scan, index: int) -> Tensor:
@@ -126,7 +129,7 @@ def given_calibration(scan: Scan, calibration: Scan, check: bool) -> Scan:
         scan, _for_slices(scan, partial(_kspace_of, calibration), len(calibration)), calibration=True
     )
 
-# %% ../../nbs/api/formats/companions.ipynb #695fbcca
+# %% ../../nbs/api/formats/companions.ipynb #0ba7f08a
 NAMES = {"maps": ("sensitivities", "maps"), "calibration": ("calibration", "kspace")}
 
 
@@ -173,9 +176,11 @@ class Companions:
         if stored and self.kind == "maps":
             return given_maps(scan, stored, self.options.axes)
         if stored:
-            if stored.load().dtype.kind != "c":
+            pairs = stored.load().dtype.kind != "c"
+            if pairs and stored.shape[-1] != 2:
                 raise ColadaError("holds real values; save complex k-space")
-            plain = replace(plain, axes=stored.axes or axes_for(scan, stored.shape, self.options.axes))
+            shape = stored.shape[:-1] if pairs else stored.shape
+            plain = replace(plain, axes=stored.axes or axes_for(scan, shape, self.options.axes))
             item = array_scan(stored.load, stored.shape, "the calibration", plain, stored.read_whole)
         calibration = item if isinstance(item, Scan) else self.open_entry(Entry(item, item.parent), plain)
         return given_calibration(scan, calibration, self.options.check_center)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SEQUENCES', 'stored_mask', 'read_fastmri', 'write_fastmri']
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #74a11244
+# %% ../../nbs/api/formats/fastmri_files.ipynb #5448aa0f
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from ..data.scan import Scan
 from ..data.sources import ReadOptions, check_size
 from ..errors import ColadaError
 from ..files import DeferringFile
+from .calgary import is_calgary, read_calgary
 from .header import Header, header_tags, header_xml
 from .marks import marks_of
 
@@ -104,7 +105,7 @@ def _claims(file: h5py.File, header: Header, kspace: h5py.Dataset, reference: h5
     binding = undersampled or bool(lines and reference is None)
     return Claims(mask, lines, binding, image_shape, transposed)
 
-# %% ../../nbs/api/formats/fastmri_files.ipynb #2fe0d2f7
+# %% ../../nbs/api/formats/fastmri_files.ipynb #281e67e6
 def _additions(file: h5py.File, path: Path, slices: int) -> dict[str, Any]:
     if "colada_affine" not in file.attrs:
         return {}
@@ -119,7 +120,8 @@ def _additions(file: h5py.File, path: Path, slices: int) -> dict[str, Any]:
 def read_fastmri(path: Path, options: ReadOptions) -> Scan:
     """A scan of a file with a `kspace` dataset."""
     with h5py.File(path) as file:
-        kspace = file["kspace"]
+        if is_calgary(kspace := file["kspace"]):
+            return read_calgary(path, options)
         shape, first_coil = _kspace_shape(kspace), (0,) * (kspace.ndim - 3)
         xml = np.ravel(file["ismrmrd_header"][()])[0] if "ismrmrd_header" in file else None
         header, key = (

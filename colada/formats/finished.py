@@ -65,14 +65,14 @@ def _from_volume(path: Path, scan: Scan) -> np.ndarray:
         values = orientations.apply_orientation(values, change)
     return values.transpose(3, 2, 0, 1).reshape(-1, *values.shape[:2])
 
-# %% ../../nbs/api/formats/finished.ipynb #3ea12421
+# %% ../../nbs/api/formats/finished.ipynb #604fca07
 def finished_images(path: Path, scan: Scan, reference: np.ndarray) -> np.ndarray:
     """The magnitudes in `path`, in the shape and on the scale of the `reference` of `scan`."""
     with reading(path):
         images = _from_array(path, len(scan)) if path.suffix.lower() in OPENERS else _from_volume(path, scan)
         if len(images) != len(scan) and not isinstance(scan.indices, range) and len(images) > max(scan.indices):
             images = images[list(scan.indices)]
-        grid, shown = scan.slice_shape[1:][:: -1 if scan.transposed else 1], reference.shape[1:]
+        grid, shown = scan.as_output(scan.slice_shape[1:]), reference.shape[1:]
         if len(images) != len(scan) or not all(size in both for size, both in zip(images.shape[1:], zip(grid, shown))):
             raise ColadaError(f"holds images {images.shape}, and the reference is {reference.shape}")
         images = center_crop(torch.from_numpy(images.astype(np.float32)), (shown[0], shown[1])).numpy()

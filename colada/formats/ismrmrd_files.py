@@ -18,7 +18,7 @@ from ..errors import ColadaError
 from .encoding import MAX_RECORDS, records_scan
 from .header import Header, header_tags
 
-# %% ../../nbs/api/formats/ismrmrd_files.ipynb #34f56166
+# %% ../../nbs/api/formats/ismrmrd_files.ipynb #c903e1da
 def _fetch(path: Path, key: str, numbers: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     with h5py.File(path) as file:
         records = file[key][numbers]
@@ -33,6 +33,7 @@ def read_ismrmrd(path: Path, options: ReadOptions, group: str = "dataset") -> Sc
         headers = [Header.parse(xml, step) for step in (1, 2)]
         if len(data) > MAX_RECORDS:
             raise ColadaError(f"has {len(data):,} records, past the limit of {MAX_RECORDS:,}; split it")
-        heads = data.fields("head")[:]
+        # Whole records, since h5py loads their samples anyway, and never frees those of a field that was left out.
+        heads = np.concatenate([data[start : start + 512]["head"].copy() for start in range(0, len(data) + 1, 512)])
     fetch, tags = partial(_fetch, path, f"{group}/data"), partial(header_tags, xml)
     return records_scan(headers, heads, fetch, options, name=path.name, format="ISMRMRD", tags=tags)

@@ -6,7 +6,7 @@
 __all__ = ['Reader', 'READERS', 'Item', 'Data', 'CHECK_BYTES', 'read_hdf5', 'open_entry', 'items_of', 'companions_of', 'without',
            'load_sets', 'load_all', 'load', 'check_samples']
 
-# %% ../../nbs/api/formats/loading.ipynb #b6d28c55
+# %% ../../nbs/api/formats/loading.ipynb #097a5fe5
 import itertools
 import math
 import os
@@ -31,20 +31,18 @@ from ..errors import ColadaError, each, printable, reading
 from ..files import PathLike
 from .array_files import ARRAY_FILES, read_array
 from .arrays import AXES, array_scan
-from .calgary import is_calgary, read_calgary
 from .companions import Companions
 from .fastmri_files import read_fastmri
 from .finding import Entry, find
 from ..progress import progress, say
 
-# %% ../../nbs/api/formats/loading.ipynb #d75a1952
+# %% ../../nbs/api/formats/loading.ipynb #ce8bfee9
 def read_hdf5(path: Path, options: ReadOptions) -> Scan:
     with h5py.File(path) as file:
         names = list(file)
-        groups = [name for name in names if f"{name}/xml" in file and f"{name}/data" in file]
-        calgary = "kspace" in names and is_calgary(file["kspace"])
+        groups = [name for name in names if "kspace" not in names and f"{name}/xml" in file and f"{name}/data" in file]
     if "kspace" in names:
-        return (read_calgary if calgary else read_fastmri)(path, options)
+        return read_fastmri(path, options)
     if len(groups) != 1:
         raise ColadaError(f"holds {', '.join(names) or 'nothing'}, but neither a `kspace` nor one ISMRMRD dataset")
     from colada.formats.ismrmrd_files import read_ismrmrd  # slow to import, as are the next three

@@ -28,10 +28,10 @@ from ..physics.fourier import to_kspace
 from ..physics.given_masks import Mask
 from ..progress import progress
 
-# %% ../../nbs/api/formats/simulation.ipynb #f7032d77
+# %% ../../nbs/api/formats/simulation.ipynb #9b74e3ed
 def _write_samples(scan: Scan, read: Callable[[int], Tensor], is_kspace: bool, path: Path) -> None:
     run = scan.positions if volumes_of(scan) else 1
-    coils, size = scan.slice_shape[0], scan.slice_shape[1:][:: -1 if scan.transposed else 1]
+    coils, size = scan.slice_shape[0], scan.as_output(scan.slice_shape[1:])
 
     def pieces() -> Iterator[np.ndarray]:
         for index in progress(range(len(scan)), "writing", leave=False):

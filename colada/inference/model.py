@@ -50,7 +50,7 @@ def in_batches(model: "Model", scan: Scan) -> Iterator[Measurement]:
 def uses_maps(model: "Model") -> bool:
     return not (model.network.magnitude_only or isinstance(model.network, ZeroFilled))
 
-# %% ../../nbs/api/inference/model.ipynb #e3fa2411
+# %% ../../nbs/api/inference/model.ipynb #2c026a48
 class Model(nn.Module):
     """A network, or that of a recipe, ready for scans. `record` says how it was trained."""
 
@@ -85,7 +85,8 @@ class Model(nn.Module):
     def reconstruct(self, scan: Scan) -> np.ndarray:
         """Float32 images (slices, H, W) from the samples that `scan` has, on its scale."""
         scan = scan if uses_maps(self) else replace(scan, maps=None)
-        return np.stack([scan.to_output(image) for batch in in_batches(self, scan) for image in self(batch)])
+        images = (scan.to_output(image) for batch in in_batches(self, scan) for image in self(batch))
+        return np.fromiter(images, (np.float32, scan.as_output(scan.image_shape)), len(scan))
 
     def reconstruct_complex(self, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
         """The complex image (slices, H, W) and the sensitivities (slices, coils, H, W) that make its coil images."""
@@ -108,7 +109,7 @@ class Model(nn.Module):
         facts = ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items() if key != "trained_on")
         return f"Model({self.name}, {facts})"
 
-# %% ../../nbs/api/inference/model.ipynb #28fe98d1
+# %% ../../nbs/api/inference/model.ipynb #3ae8e08e
 def check_complex(model: Model) -> None:
     if model.network.magnitude_only:
         raise ColadaError(f"{model.name}: gives magnitudes only; leave out --complex, or choose another model")
@@ -117,7 +118,7 @@ def check_complex(model: Model) -> None:
 @torch.inference_mode()
 def _complex_images(model: Model, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
     check_complex(model)
-    shape, anchor, done = scan.image_shape[:: -1 if scan.transposed else 1], anchor_of(scan), 0
+    shape, anchor, done = scan.as_output(scan.image_shape), anchor_of(scan), 0
     images = np.empty((len(scan), *shape), np.complex64)
     sensitivities = np.empty((*scan.shape[:2], *shape), np.complex64)
     for batch in in_batches(model, scan):
