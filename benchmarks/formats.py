@@ -42,7 +42,7 @@ def read_all(path: str, **options: Any) -> None:
 def in_2d(slices: int, coils: int, width: int) -> dict[str, float]:
     image = build.ifft(build.kspace_of(1, (width, width), coils))
     kspace = build.fft(np.pad(image, ((0, 0), (0, 0), (width // 2,) * 2, (0, 0)))).repeat(slices, 0)
-    lines = [(part[..., y], [], {"Lin": y, "Sli": z}) for z, part in enumerate(kspace) for y in range(width)]
+    lines: Any = [(part[..., y], [], {"Lin": y, "Sli": z}) for z, part in enumerate(kspace) for y in range(width)]
     build.twix("a.dat", [lines], **{"sKSpace.lBaseResolution": width, "sKSpace.lPhaseEncodingLines": width})
     np.save("calibration.npy", kspace[..., width // 2 - 12 : width // 2 + 12])
     np.save("maps.npy", image.repeat(slices, 0))
@@ -55,7 +55,7 @@ def in_2d(slices: int, coils: int, width: int) -> dict[str, float]:
             WRITERS[name].write(result, Path(folder, "a" + WRITERS[name].suffixes[0]))
 
     colada.reconstruct(scan, "theirs", "zero-filled")
-    whole = {
+    whole: dict[str, Callable[[], object]] = {
         "read Siemens": partial(read_all, "a.dat"),
         "read Siemens and `--maps`": partial(read_all, "a.dat", maps="maps.npy"),
         "read Siemens, and maps from `--calibration`": partial(read_all, "a.dat", calibration="calibration.npy"),
@@ -75,7 +75,7 @@ def in_3d(coils: int, shape: tuple[int, int, int]) -> dict[str, float]:
     volume, (positions, height, width) = build.volume_of(shape, coils), shape
     xml = build.header((positions, height, positions, height), lines=(0, height - 1, height // 2))
     build.mrd(Path("a.mrd"), xml, *(build.records(volume[..., z], kspace_encode_step_2=z) for z in range(width)))
-    lines = [(volume[..., y, z], [], {"Lin": y, "Par": z}) for z in range(width) for y in range(height)]
+    lines: Any = [(volume[..., y, z], [], {"Lin": y, "Par": z}) for z in range(width) for y in range(height)]
     build.twix("a.dat", [lines], tSequenceFileName='"pulseq"')
     build.cfl("a.cfl", volume, (3, 0, 1, 2))
     planes = np.moveaxis(build.ifft(volume, (1,)), 0, 3)

@@ -29,7 +29,7 @@ def volume_row(folder: Path) -> list[str]:
     shape, rng = (256, 256, 176), np.random.default_rng(0)
     profile = np.hanning(shape[0]).astype(np.float32)[:, None, None]
     coils = simulate_coils(torch.from_numpy(head_phantom(0, shape[1:])), 32, rng)
-    along = to_kspace(torch.from_numpy(profile).cfloat(), dims=(0,)) + 1e-2 * torch.randn(shape[0], 1, 1)
+    along = to_kspace(torch.from_numpy(profile) + 0j, dims=(0,)) + 1e-2 * torch.randn(shape[0], 1, 1)
     write_cfl(path := folder / "volume.cfl", ((along * to_kspace(coil)).numpy() for coil in coils), shape, 32, 1)
     work = f"colada.reconstruct({str(path)!r}, {str(folder / 'volume')!r}, 'zero-filled', 4, 'gaussian')"
     return ["reconstruct a 3D scan of 256×256×176, with 32 coils (3 GB)", f"{peak_megabytes(IMPORTS, work):.0f} MB"]

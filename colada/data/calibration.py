@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MISFIT', 'centered', 'with_maps', 'check_calibration', 'misfit', 'with_users_maps']
 
-# %% ../../nbs/api/data/calibration.ipynb #70816121
+# %% ../../nbs/api/data/calibration.ipynb #165334aa
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from .maps import Maps, mixed
 from .scan import Scan
 from ..errors import ColadaError
 from ..physics.espirit import espirit
-from ..physics.solvers import conjugate_gradients
+from ..physics.solvers import solve
 
 # %% ../../nbs/api/data/calibration.ipynb #047798c7
 def centered(kspace: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -56,7 +56,7 @@ def check_calibration(scan: Scan) -> None:
                 "so it cannot be unfolded; give --calibration or --maps" + OVERRIDE
             )
 
-# %% ../../nbs/api/data/calibration.ipynb #b27fe4dc
+# %% ../../nbs/api/data/calibration.ipynb #254d49ab
 MISFIT = 0.04  # sound maps of five real brains left up to 0.007
 
 
@@ -64,7 +64,7 @@ def misfit(scan: Scan) -> float:
     """The share of the middle slice's energy, near the echo, that the maps of `scan` leave unexplained."""
     measured, _ = scan.measure(len(scan) // 2).normalized()
     maps = espirit(measured)
-    image = conjugate_gradients(measured.combined(maps), measured, maps, 1e-3, 10)
+    image = solve(torch.zeros_like(maps[:, :1]), measured, maps, iterations=10, trust=0, tolerance=0)
     left = measured.kspace - measured.forward(image, maps)
     signal, left = (each.abs().square().sum_to_size(measured.mask.shape) for each in (measured.kspace, left))
     strong = signal >= 0.01 * signal.max()  # elsewhere noise may be all there is

@@ -122,7 +122,7 @@ def _grey_tags(images: np.ndarray, slope: float) -> dict[Any, Any]:
     mapping.MeasurementUnitsCodeSequence = [unit]
     return {"WindowCenter": white // 2, "WindowWidth": white, "RealWorldValueMappingSequence": [mapping]}
 
-# %% ../../nbs/api/formats/dicom_output.ipynb #7f6a4bf0
+# %% ../../nbs/api/formats/dicom_output.ipynb #e953e0c7
 def write_series(images: np.ndarray, scan: Scan, folder: Path, method: str) -> None:
     """Writes `images` (slices, H, W) of `scan` into the new `folder`. `method` says what made them."""
     planes, slope = slice_planes(scan), float(images.max()) / WHITEST or 1
@@ -138,7 +138,8 @@ def write_series(images: np.ndarray, scan: Scan, folder: Path, method: str) -> N
         counts[volume := visits[place]] += 1
         image, plane = (image, plane) if scan.format == "DICOM" else conventional(image, plane)
         dataset = Dataset()
-        dataset.update(_plane_tags(plane) | common | ({"EchoTime": ""} if volume > 1 else {}))
+        dataset.update({**_plane_tags(plane), **common})
+        dataset.EchoTime = dataset.EchoTime if volume == 1 else ""  # a header's is that of the first echo
         dataset.SeriesInstanceUID, dataset.SeriesNumber = _uid(identity, "series", volume), 9000 + volume
         dataset.SOPInstanceUID, dataset.InstanceNumber = _uid(identity, number), counts[volume]
         pixels = np.ascontiguousarray((image / slope).round().clip(0), np.uint16)
