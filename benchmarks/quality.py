@@ -55,7 +55,7 @@ def over_zero_filling(data: Path) -> None:
     """Each real scan under every kind of mask, from 2X to 16X."""
     models, lines = [colada.load_model(name) for name in ("zero-filled", "colada")], []
     for scan in real_scans(data):
-        gains = {}
+        gains: dict[tuple[str, int], float] = {}
         for kind in colada.MASKS:
             psnr = colada.evaluate(scan, models, accelerations=SWEEP_RATES, mask=kind)["psnr"].to_numpy()
             gains |= {(kind, rate): gain for rate, gain in zip(SWEEP_RATES, psnr[1::2] - psnr[::2])}

@@ -167,7 +167,7 @@ COMMANDS = {
     ),
 }
 
-# %% ../nbs/api/cli.ipynb #af20f182
+# %% ../nbs/api/cli.ipynb #ea3c5cb2
 class _Once(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         if getattr(namespace, self.dest, self.default) not in (self.default, value):
@@ -189,7 +189,7 @@ def parser() -> argparse.ArgumentParser:
             (reading, "" if name in ("demo", "tutorials") else " ".join(READING)),
         ):
             for option in listed.split():
-                details: dict[str, Any] = {"action": _Once, **OPTIONS[option]}
+                details = {"action": _Once, **OPTIONS[option]} if f"{option}..." in OPTIONS else OPTIONS[option]
                 group.add_argument(option.strip("[]."), **details)
     return top
 

@@ -15,7 +15,7 @@ from colada.inference.model import SHIPPED
 
 # One set of weights must serve any scanner, so every model sees many coil counts and kinds of mask. Never 16X.
 VARIETY: dict[str, Any] = {
-    "accelerations": (2, 3, 4, 4, 4, 5, 6, 8, 8, 10, 10),
+    "accelerations": (2, 2, 3, 4, 4, 4, 5, 6, 8, 8, 10, 10),
     "coils": (1, 1, 1, 1, 1, 2, 4, 4, 4, 4, 6, 8, 8, 8, 8, 12),
     "masks": ("random",) * 9
     + ("regular",) * 4

@@ -56,7 +56,7 @@ FIRST_RECIPES: dict[str, dict[str, Any]] = {
     "varnet": _BASELINE | {"network": "varnet"},
 }
 
-# %% ../../nbs/api/inference/migration.ipynb #677b86ed
+# %% ../../nbs/api/inference/migration.ipynb #8458f5ed
 def _first_recipe(stored: dict[str, Any]) -> Recipe:
     old = FIRST_NETWORK | stored
     old.pop("patch_weight", None)
@@ -73,7 +73,9 @@ def _first_recipe(stored: dict[str, Any]) -> Recipe:
         dropped = FIRST_NETWORK.keys() - {"backbone", "widths", "cascades", "encoder"}
         return Recipe(**{key: value for key, value in old.items() if key not in dropped}, network="paper")
     old["encoder_cascades"] = old.pop("encoder_steps")
-    return Recipe(**old | {"network": "colada", "maps": "center", "solve_iterations": 0, "principal_coils": MAX_COILS})
+    return Recipe(
+        **old | {"network": "colada", "map_method": "center", "solve_iterations": 0, "principal_coils": MAX_COILS}
+    )
 
 
 def migrated_recipe(stored: dict[str, Any], version: int) -> Recipe:

@@ -62,7 +62,7 @@ def with_new_maps(estimate: Estimate, measurement: Measurement, method: str) -> 
     memory = [F.pad(level, (0,) * 7 + (len(maps) - len(level),)) for level in estimate.memory]  # a set came or went
     return Estimate(image, estimate.change, memory, maps)
 
-# %% ../../nbs/api/models/default.ipynb #e28bf51d
+# %% ../../nbs/api/models/default.ipynb #d76071e9
 class Parts(TwoStage):
     """What the default model is made of."""
 
@@ -76,7 +76,7 @@ class Parts(TwoStage):
         encoder: Literal["complex", "magnitude", "none"] = "complex",
         encoder_cascades: PositiveInt = 3,
         correction: bool = True,
-        maps: Literal["espirit", "center"] = "espirit",
+        map_method: Literal["espirit", "center"] = "espirit",
         refine_at: tuple[NonNegativeInt, ...] | None = None,  # U-Nets, counted from 0; by default one, early on
         solve_iterations: NonNegativeInt = 24,  # at most
         principal_coils: PositiveInt = 12,
@@ -89,7 +89,7 @@ class Parts(TwoStage):
         self.refine_at = (cascades // 4,) if refine_at is None else refine_at
         if max(self.refine_at, default=0) >= cascades:
             raise ColadaError(f"refine_at = {list(self.refine_at)}: the {cascades} cascades are 0 to {cascades - 1}")
-        self.maps, self.solve_iterations, self.principal_coils = maps, solve_iterations, principal_coils
+        self.map_method, self.solve_iterations, self.principal_coils = map_method, solve_iterations, principal_coils
         self.term_weights = {"contrastive": contrastive_weight, "prediction": prediction_weight}
         self.warm_start, self.freeze_encoder = warm_start, freeze_encoder
 
@@ -107,7 +107,7 @@ class Parts(TwoStage):
         if not any(self.term_weights.values()):
             raise ColadaError("stage 1 has nothing to learn, as both its weights are 0; set pretrain_steps = 0 instead")
 
-# %% ../../nbs/api/models/default.ipynb #ed4f0c7c
+# %% ../../nbs/api/models/default.ipynb #a4f6fc25
 TRUST = 150  # in the cascade's image, for data at unit RMS: its squared error is about 1 / TRUST
 
 
@@ -118,11 +118,11 @@ class Colada(Parts):
         return on_principal_coils(self._predict, measurement, self.principal_coils)
 
     def _predict(self, measurement: Measurement) -> Tensor:
-        estimate = self._start(measurement, MAPS[self.maps](measurement))
+        estimate = self._start(measurement, MAPS[self.map_method](measurement))
         for number in range(self.cascade.cascades):
             estimate = self.cascade.advance(estimate, number, measurement)
             if number in self.refine_at:
-                estimate = with_new_maps(estimate, measurement, self.maps)
+                estimate = with_new_maps(estimate, measurement, self.map_method)
         image, maps = estimate.image, estimate.maps
         if self.solve_iterations and maps.shape[1] > 1:  # with one coil, hard consistency is the exact solution
             image = solve(image, measurement, maps, self.solve_iterations, TRUST)
@@ -137,7 +137,7 @@ class Colada(Parts):
 
     def pretrain(self, measurement: Measurement) -> tuple[Tensor, Tensor]:
         assert self.encoder and self.head
-        features, _, _, maps = encode(self.encoder, measurement, MAPS[self.maps](measurement))
+        features, _, _, maps = encode(self.encoder, measurement, MAPS[self.map_method](measurement))
         channels = to_channels(features) if features.is_complex() else features
         return self.head(channels[: len(measurement.kspace)]), consistent_coil_images(features + 0j, measurement, maps)
 

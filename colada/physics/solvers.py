@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['conjugate_gradients', 'descend', 'solve']
 
-# %% ../../nbs/api/physics/solvers.ipynb #bbec7e23
+# %% ../../nbs/api/physics/solvers.ipynb #545884ae
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import torch
 from torch import Tensor
 
+from .coils import center_window
 from .fourier import by_coils
 from .measurement import Measurement
 
@@ -51,7 +52,7 @@ def descend(steps: Iterable[tuple[Tensor, Tensor]], cost: Tensor, tolerance: flo
             break
     return change, cost.clamp(min=0)
 
-# %% ../../nbs/api/physics/solvers.ipynb #c4fcc405
+# %% ../../nbs/api/physics/solvers.ipynb #20ffdd51
 def solve(
     guess: Tensor,
     measurement: Measurement,
@@ -66,6 +67,9 @@ def solve(
     undamped = conjugate_gradients(residual.detach(), measurement, sensitivities, 0)
     _, left = descend(islice(undamped, -(-iterations // 2)), cost, 20 * tolerance)
     samples = measurement.mask.expand(-1, -1, residual.shape[2], -1).sum((2, 3), keepdim=True) * residual.shape[1]
-    damping = (trust * left / samples + 1e-5).repeat(len(guess) // len(cost), 1, 1, 1)
+    without_center = center_window(measurement).count_nonzero(-1).amax(-1)[..., None, None] < 3
+    damping = (torch.where(without_center, trust / 8, trust) * left / samples + 1e-5).repeat(
+        len(guess) // len(cost), 1, 1, 1
+    )
     steps = islice(conjugate_gradients(residual, measurement, sensitivities, damping), iterations)
     return guess + descend(steps, cost, tolerance)[0]

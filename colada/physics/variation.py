@@ -19,7 +19,7 @@ from .fourier import root_sum_of_squares, to_image, to_kspace
 from .simulation import Scanner, positions, ring_of_coils, smooth_noise, smooth_phase, white_noise
 from .tissue import depth_map, random_head, random_shapes
 
-# %% ../../nbs/api/physics/variation.ipynb #05030439
+# %% ../../nbs/api/physics/variation.ipynb #9e542cc7
 def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
@@ -28,7 +28,7 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
     roughness = rng.uniform(0.2, 1.5) * rng.uniform(0.5, 1.3, 3) ** (0, 1, 1)
     if rng.random() < 0.4:
         roughness *= (1, rng.uniform(0, 0.3), 0)
-    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.1)][rng.choice(3, p=[0.14, 0.7, 0.16])]
+    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.12)][rng.choice(3, p=[0.12, 0.66, 0.22])]
     return Scanner(
         phase_weights=tuple(roughness * Scanner.phase_weights),
         phase_ramp=complex(*rng.laplace(0, 1.6, 2)),

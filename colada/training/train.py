@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_stage', 'train_stages', 'train']
 
-# %% ../../nbs/api/training/train.ipynb #2b07387f
+# %% ../../nbs/api/training/train.ipynb #b2bf460e
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
@@ -20,7 +20,6 @@ from ..files import PathLike
 from ..formats.loading import Data
 from ..inference.model import Model, ModelLike, check_maps, load_model
 from ..inference.recipe import Recipe
-from ..models.default import MAPS
 from ..models.reconstructor import TwoStage
 from ..progress import say
 from .batches import VIEWS, Batches
@@ -80,7 +79,7 @@ def _with_history(record: dict[str, Any], start: Model | None) -> dict[str, Any]
     seen = record["slices_seen"] + start.record.get("slices_seen", 0)
     return record | {"trained_range": [min(rates), max(rates)], "slices_seen": seen}
 
-# %% ../../nbs/api/training/train.ipynb #ddb43374
+# %% ../../nbs/api/training/train.ipynb #c9a08757
 def train(
     data: Data,
     out: PathLike,
@@ -100,9 +99,8 @@ def train(
     `unlabelled` adds undersampled scans, which fill half of each batch. `init` is a model to fine-tune.
     `settings` are any recipe keys, such as `steps`, and any `ReadOptions`. `on_log` gets each row of metrics.
     """
-    of_recipe = {"coils", "maps"} if str(settings.get("maps")) in MAPS else {"coils"}
     options = {
-        each.name: settings.pop(each.name) for each in fields(ReadOptions) if each.name in settings.keys() - of_recipe
+        each.name: settings.pop(each.name) for each in fields(ReadOptions) if each.name in settings.keys() - {"coils"}
     }
     run, start = Run(out), None if init is None else load_model(init, "cpu")
     model = Model(recipe := settle(recipe, start, settings, stored_plan(run)), run.folder.absolute().name)
