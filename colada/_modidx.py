@@ -864,6 +864,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'colada.physics.espirit.espirit_again': ( 'api/physics/espirit.html#espirit_again',
                                                                                   'colada/physics/espirit.py'),
                                         'colada.physics.espirit.pixel_matrices': ( 'api/physics/espirit.html#pixel_matrices',
+                                                                                   'colada/physics/espirit.py'),
+                                        'colada.physics.espirit.soft_projector': ( 'api/physics/espirit.html#soft_projector',
                                                                                    'colada/physics/espirit.py')},
             'colada.physics.fourier': { 'colada.physics.fourier.by_coils': ( 'api/physics/fourier.html#by_coils',
                                                                              'colada/physics/fourier.py'),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import colada
+from colada.physics.espirit import espirit
 
 DATA = Path(os.environ.get("COLADA_DATA", ""))
 pytestmark = pytest.mark.skipif("COLADA_DATA" not in os.environ, reason="needs COLADA_DATA")
@@ -24,6 +25,21 @@ pytestmark = pytest.mark.skipif("COLADA_DATA" not in os.environ, reason="needs C
 def test_gain_over_zero_filling_at_4x(name, options, least):
     plain, ours = colada.evaluate(DATA / name, ["zero-filled", "colada"], accelerations=4, **options)["psnr"]
     assert ours - plain > least
+
+
+@pytest.mark.parametrize(
+    ("name", "sets"), [("brain_folded_8coil.npy", 2), ("brain_pd_8coil.npy", 1), ("twix/gre_2coil.dat", 1)]
+)
+def test_only_a_folded_head_gets_a_second_set(name, sets):
+    scan = colada.load(DATA / "scanner" / name, axes="slice,coil,readout,phase" if "npy" in name else None)
+    assert len(espirit(scan.undersample(2, "regular").measure(0).normalized()[0])) == sets
+
+
+# BART's best PSNR for each, as benchmarks/quality.py runs it.
+@pytest.mark.parametrize(("name", "bart"), [("folded_8coil", 35.5), ("gre_16coil", 34.6), ("mprage_4coil", 41.2)])
+def test_every_fourth_line_is_within_a_decibel_of_bart(name, bart):
+    scan = colada.load(DATA / f"scanner/brain_{name}.npy", axes="slice,coil,readout,phase")
+    assert colada.evaluate(scan, accelerations=4, mask="regular")["psnr"].item() > bart - 1
 
 
 def test_a_real_2d_pattern_is_recognised():
