@@ -79,7 +79,14 @@ def changed(value):
     return tuple(2 * each for each in value) if isinstance(value, tuple) else value + 1
 
 
-OTHER = {"backbone": "cnn", "encoder": "none", "map_method": "center", "refine_at": (1,), "principal_coils": 2}
+OTHER = {
+    "backbone": "cnn",
+    "encoder": "none",
+    "map_method": "center",
+    "refine_at": (1,),
+    "principal_coils": 2,
+    "solve_iterations": 1,
+}
 
 
 @pytest.mark.parametrize("recipe", ["colada", "paper", "unet", "d5c5"])
