@@ -10,7 +10,7 @@ test: check
 	$(BIN)/pytest -n 2
 
 lab: .venv/ready
-	$(BIN)/jupyter lab --notebook-dir nbs nbs/tutorials/01_five_minutes.ipynb
+	$(BIN)/jupyter lab --notebook-dir . nbs/tutorials/01_five_minutes.ipynb
 
 check: .venv/ready
 	$(BIN)/ruff format --check

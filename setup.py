@@ -20,7 +20,7 @@ setup(
     license=settings["license"],
     python_requires=">=" + settings["min_python"],
     packages=find_packages(include=["colada", "colada.*"]),
-    package_data={"colada": ["py.typed", "weights/*.safetensors", "lessons/*.ipynb"]},
+    package_data={"colada": ["py.typed", "weights/*.safetensors", "lessons/*.ipynb", "widgets/static/*"]},
     install_requires=settings["requirements"].split(),
     extras_require={"dev": settings["dev_requirements"].split()},
     entry_points={"console_scripts": settings["console_scripts"].split()},

@@ -10,7 +10,7 @@ __all__ = []
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api/package.ipynb #e8647e70
+# %% ../nbs/api/package.ipynb #9fa2beb1
 _MODULES = {
     "formats.info": "info",
     "formats.loading": "load load_all",
@@ -20,6 +20,9 @@ _MODULES = {
     "data.scan": "Scan",
     "errors": "ColadaError SkippedFile",
     "evaluation.demo": "demo",
+    "evaluation.design": "design_mask",
+    "evaluation.lesions": "Lesion probe",
+    "inference.uncertainty": "error_map",
     "inference.reconstruction": "reconstruct",
     "evaluation.scoring": "evaluate",
     "evaluation.studies": "study",
@@ -54,7 +57,7 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return ["__version__", *_HOMES]
 
-# %% ../nbs/api/package.ipynb #ae587c6b
+# %% ../nbs/api/package.ipynb #ff56191c
 if TYPE_CHECKING:
     from colada.data.magnitude import demo_scan as demo_scan
     from colada.data.magnitude import phantoms as phantoms
@@ -62,6 +65,9 @@ if TYPE_CHECKING:
     from colada.errors import ColadaError as ColadaError
     from colada.errors import SkippedFile as SkippedFile
     from colada.evaluation.demo import demo as demo
+    from colada.evaluation.design import design_mask as design_mask
+    from colada.evaluation.lesions import Lesion as Lesion
+    from colada.evaluation.lesions import probe as probe
     from colada.evaluation.scoring import evaluate as evaluate
     from colada.evaluation.studies import study as study
     from colada.evaluation.tables import paper_table as paper_table
@@ -74,6 +80,7 @@ if TYPE_CHECKING:
     from colada.inference.model import load_model as load_model
     from colada.inference.recipe import Recipe as Recipe
     from colada.inference.reconstruction import reconstruct as reconstruct
+    from colada.inference.uncertainty import error_map as error_map
     from colada.models.backbones import BACKBONES as BACKBONES
     from colada.models.consistency import DataConsistency as DataConsistency
     from colada.models.networks import NETWORKS as NETWORKS

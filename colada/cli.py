@@ -16,7 +16,7 @@ from typing import Any
 import colada
 from .errors import ON_COMMAND_LINE, ColadaError, SkippedFile, out_of_memory, printable
 
-# %% ../nbs/api/cli.ipynb #1c352edc
+# %% ../nbs/api/cli.ipynb #b11f7c23
 def shares(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
@@ -32,6 +32,11 @@ FILES: Options = {
     "--format": {"help": "h5 (default), nifti, dicom, cfl, npy or png"},
     "[--format]": {"help": "h5 (default), as fastMRI has it, or cfl"},
     "--complex": {"action": "store_true", "help": "also write the complex image and its sensitivities"},
+    "--uncertainty": {
+        "action": "store_true",
+        "help": "also write a bound that 90%% of the errors stay under, and each slice's expected PSNR; takes 5 passes",
+    },
+    "--out.": {"metavar": "FILE.npy", "required": True, "help": "the mask to write"},
     "--images...": {
         "metavar": "NAME=DIR",
         "action": "append",
@@ -46,7 +51,7 @@ FILES: Options = {
     "--no-browser": {"dest": "browser", "action": "store_false", "help": "only print the address"},
 }
 
-# %% ../nbs/api/cli.ipynb #f90261c0
+# %% ../nbs/api/cli.ipynb #5229781d
 MODELS_AND_MASKS: Options = {
     "--model": {"help": "a run folder, a weights file, or colada (default), unet, d5c5, sense, zero-filled"},
     "--model...": {
@@ -56,6 +61,7 @@ MODELS_AND_MASKS: Options = {
         "help": "a run folder, a weights file or a built-in name; repeat for several",
     },
     "--acceleration": {"metavar": "R", "type": float, "help": "undersample to one line in R"},
+    "--acceleration.": {"metavar": "R", "type": float, "required": True, "help": "measure one line in R"},
     "--acceleration...": {
         "dest": "accelerations",
         "metavar": "R",
@@ -130,7 +136,7 @@ READING: Options = {
 }
 OPTIONS = FILES | MODELS_AND_MASKS | TRAINING | READING
 
-# %% ../nbs/api/cli.ipynb #6c74d0bb
+# %% ../nbs/api/cli.ipynb #042edc24
 MASKING = "--mask --center-fraction --seed"
 COMMANDS = {
     "demo": ("Reconstruct a real brain slice with all shipped models", "[--out]"),
@@ -150,11 +156,15 @@ COMMANDS = {
     ),
     "reconstruct": (
         "Write a model's images",
-        f"data --out --model --acceleration {MASKING} --format --complex --overwrite",
+        f"data --out --model --acceleration {MASKING} --format --complex --uncertainty --overwrite",
     ),
     "evaluate": (
         "Score models, by default at 4X, 10X and 16X",
         f"data --out --model... --acceleration... {MASKING} --images... --inset",
+    ),
+    "design-mask": (
+        "Find the lines that serve a model best on your scans",
+        "data --acceleration. --out. --model --overwrite",
     ),
     "study": (
         "Train and score a whole comparison",
@@ -163,11 +173,11 @@ COMMANDS = {
     "tutorials": ("Copy the tutorial notebooks into a folder", "--out --overwrite"),
     "view": (
         "Open the viewer as a page of its own",
-        "[data] --model... --acceleration --center-fraction --port --no-browser",
+        "[data] --model... --acceleration --mask --center-fraction --port --no-browser",
     ),
 }
 
-# %% ../nbs/api/cli.ipynb #ea3c5cb2
+# %% ../nbs/api/cli.ipynb #303e3d62
 class _Once(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         if getattr(namespace, self.dest, self.default) not in (self.default, value):
@@ -189,11 +199,11 @@ def parser() -> argparse.ArgumentParser:
             (reading, "" if name in ("demo", "tutorials") else " ".join(READING)),
         ):
             for option in listed.split():
-                details = {"action": _Once, **OPTIONS[option]} if f"{option}..." in OPTIONS else OPTIONS[option]
-                group.add_argument(option.strip("[]."), **details)
+                flag = option.strip("[].")  # brackets and dots tell the forms of one option apart
+                group.add_argument(flag, **({"action": _Once} if f"{flag}..." in OPTIONS else {}) | OPTIONS[option])
     return top
 
-# %% ../nbs/api/cli.ipynb #0705a02e
+# %% ../nbs/api/cli.ipynb #ef1aad35
 def _report(command: str, result: Any, out: str | None) -> str:
     """What to print for the result of a command."""
     if command in ("demo", "evaluate"):
@@ -206,11 +216,13 @@ def _report(command: str, result: Any, out: str | None) -> str:
         return f"{result.to_string(index=False)}\n\n{summary}" if len(result) > 1 else result.iloc[0].to_string()
     if command == "study":
         return f"{result.tables()['differences'].to_string()}\n\nThe report is {out}/summary.html"
+    if command == "design-mask":
+        return f"{result}\n\nThe mask is {out}; give it to any command as --mask"
     if command == "train":
         return f"The run is in {out}"
     return "" if command == "view" else f"Wrote {len(result)} file(s) to {out}"
 
-# %% ../nbs/api/cli.ipynb #12f7df96
+# %% ../nbs/api/cli.ipynb #f98882e5
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The exit status is 1 if any file could not be processed."""
     arguments = vars(parser().parse_args(argv))
@@ -228,7 +240,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", SkippedFile)
             warnings.showwarning = show  # type: ignore[assignment]
-            print(printable(_report(command, getattr(colada, command)(**arguments), arguments.get("out"))))
+            result = getattr(colada, command.replace("-", "_"))(**arguments)
+            print(printable(_report(command, result, arguments.get("out"))))
     except (ColadaError, OSError) as error:
         print(printable(f"colada: error: {error}"), file=sys.stderr)
         return 1

@@ -20,9 +20,9 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-# %% ../nbs/api/errors.ipynb #d02c9f47
+# %% ../nbs/api/errors.ipynb #746adaad
 ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
-SWITCHES = {"overwrite", "ignore_patients", "complex"}
+SWITCHES = {"overwrite", "ignore_patients", "complex", "uncertainty"}
 _OPTION = re.compile(r"`[^`]*`|(?<= )--(no-)?([a-z][a-z-]*)(?: ([a-z]+(?:,[a-z]+)+)| [A-Z]+\b)?")
 
 

@@ -1,6 +1,7 @@
 """Every notebook runs, and the package is what they export."""
 
 import ast
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,9 +20,18 @@ def run(notebook):
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: str(path.relative_to(ROOT / "nbs")))
-def test_notebook_runs(notebook):
-    result = run(notebook)
+def test_notebook_runs(notebook, tmp_path):
+    result = run(shutil.copy(notebook, tmp_path) if notebook.parent.name == "tutorials" else notebook)  # those write
     assert result.returncode == 0 and "Success" in result.stdout, result.stdout + result.stderr
+
+
+def test_links_lead_somewhere():
+    """A tutorial may be copied away with the others, so it links to them alone."""
+    for notebook in NOTEBOOKS:
+        text = "\n".join(cell.source for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "markdown")
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+            assert (notebook.parent / target).exists(), (notebook, target)
+            assert notebook.parent.name != "tutorials" or "/" not in target, (notebook, target)
 
 
 def test_a_failing_notebook_is_noticed(tmp_path):

@@ -28,6 +28,6 @@ def test_the_wheel(tmp_path):
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
     subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
 
-    assert (tmp_path / "out/demo/demo.png").exists() and len(list((tmp_path / "lessons").iterdir())) == 7
+    assert (tmp_path / "out/demo/demo.png").exists() and len(list((tmp_path / "lessons").iterdir())) == 8
     assert (site / "colada/py.typed").exists()
     assert sum(path.stat().st_size for path in (site / "colada/weights").iterdir()) < 24e6

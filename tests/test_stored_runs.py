@@ -27,6 +27,7 @@ RUNS = {
     "cnn": ("colada", TINY | {"backbone": "cnn", "refine_at": (1, 99)}),
 }
 BROKEN_OFF = {"widths": (24, 24), "cascades": 2, "pretrain_steps": 1, "steps": 4, "batch_size": 1, "validate_every": 2}
+TUNING = {"init": "colada", "steps": 4, "batch_size": 1, "validate_every": 2}
 WRITE = f"""
 import numpy as np, colada
 
@@ -38,10 +39,11 @@ scans, test = colada.phantoms(2, slices=1, size=32), colada.phantoms(1, slices=1
 models = {{name: colada.train(scans, name, recipe, **settings) for name, (recipe, settings) in {RUNS!r}.items()}}
 models |= {{f"shipped-{{name}}": colada.load_model(name) for name in ("colada", "unet", "d5c5")}}
 np.savez("images", **{{name: model.reconstruct(test.undersample(4)) for name, model in models.items()}})
-try:
-    colada.train(scans, "broken-off", on_log=interrupt, **{BROKEN_OFF!r})
-except KeyboardInterrupt:
-    pass
+for folder, settings in {{"broken-off": {BROKEN_OFF!r}, "broken-tuning": {TUNING!r}}}.items():
+    try:
+        colada.train(scans, folder, on_log=interrupt, **settings)
+    except KeyboardInterrupt:
+        pass
 """
 
 
@@ -74,6 +76,12 @@ def test_everything_that_format_1_stored(old, monkeypatch, subtests):
     assert [colada.load_model(old / name).recipe.network for name in list(RUNS)[:5]] == list(RUNS)[:5]
     assert colada.train(scans, old / "paper", "paper", pretrain_steps=1, steps=1, batch_size=1).finished
     assert colada.train(scans, old / "tuned", init=old / "colada", steps=1, batch_size=1).finished
+
+    assert colada.train(scans, old / "broken-tuning", **TUNING).model.record["slices_seen"] <= 5004
+    assert colada.train(scans, old / "colada", old / "colada/recipe.toml").finished
+    (old / "other.toml").write_text("learning_rate = 0.1")
+    with pytest.raises(colada.ColadaError, match="already holds another run .its learning_rate"):
+        colada.train(scans, old / "broken-off", old / "other.toml", **BROKEN_OFF)
 
     before = colada.Run(old / "broken-off").metrics
     resumed = colada.train(scans, old / "broken-off", **BROKEN_OFF)

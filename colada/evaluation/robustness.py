@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['lesion_contrast', 'robustness']
 
-# %% ../../nbs/api/evaluation/robustness.ipynb #4f10ab11
+# %% ../../nbs/api/evaluation/robustness.ipynb #9571a632
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,19 +13,22 @@ import pandas
 from pandas import DataFrame
 
 from ..data.scan import Scan
-from ..data.transforms import add_lesion, add_noise
+from ..data.transforms import add_noise
+from ..errors import ColadaError
+from .lesions import Lesion, probe
 from .scoring import evaluate
 from ..inference.model import Model
 
-# %% ../../nbs/api/evaluation/robustness.ipynb #0738540b
+# %% ../../nbs/api/evaluation/robustness.ipynb #643e2bc7
 def lesion_contrast(model: Model, scan: Scan, acceleration: float) -> float:
     """The share of an inserted lesion's contrast that `model` keeps, in the middle slice."""
-    healthy = scan.select([len(scan) // 2])
-    ill = add_lesion(healthy)
-    true = ill.reference() - healthy.reference()
-    seen = model.reconstruct(ill.undersample(acceleration)) - model.reconstruct(healthy.undersample(acceleration))
-    true, seen = true.astype(float), seen.astype(float)
-    return float(np.sum(seen * true) / np.sum(true * true)) if true.any() else np.nan
+    height, width = scan.as_output(scan.image_shape)
+    lesion = Lesion(height // 2 + height // 10, width // 2 + width // 7, size=max(0.024 * width, 2))
+    measured = scan.undersample(acceleration)
+    try:
+        return probe(measured, lesion, model).kept[model.name]
+    except ColadaError:  # no tissue lies there
+        return np.nan
 
 # %% ../../nbs/api/evaluation/robustness.ipynb #08997e0f
 def robustness(scans: Sequence[Scan], models: Sequence[Model]) -> DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['layers_of', 'reconstruct']
 
-# %% ../../nbs/api/inference/reconstruction.ipynb #550a3b47
+# %% ../../nbs/api/inference/reconstruction.ipynb #e1f26193
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +17,22 @@ from ..data.sources import ReadOptions
 from ..files import PathLike
 from ..formats.loading import Data, companions_of, items_of, load_all
 from ..formats.outputs import plan_outputs, write_each
-from ..formats.writers import WRITERS, Result, parts_of, write_result
+from ..formats.writers import Result, endings_of, write_result
 from .model import Model, ModelLike, check_complex, check_maps, load_model
+from .uncertainty import error_map
 from ..physics.given_masks import Mask
 from ..progress import say
 
-# %% ../../nbs/api/inference/reconstruction.ipynb #0a1473ac
+# %% ../../nbs/api/inference/reconstruction.ipynb #8d843cdc
 def layers_of(model: Model, scan: Scan, names: list[str]) -> dict[str, np.ndarray]:
     """The layers with these `names` that `model` makes of `scan`."""
-    if "image" not in names:
-        return {"reconstruction": model.reconstruct(scan)}
-    image, sensitivities = model.reconstruct_complex(scan)
-    return {"reconstruction": np.abs(image), "image": image, "sensitivities": sensitivities}
+    layers = error_map(scan, model)._asdict() if "uncertainty" in names else {}
+    if "image" in names:
+        image, sensitivities = model.reconstruct_complex(scan)
+        layers |= {"reconstruction": np.abs(image), "image": image, "sensitivities": sensitivities}
+    return {name: layers[name] for name in names} if layers else {"reconstruction": model.reconstruct(scan)}
 
-# %% ../../nbs/api/inference/reconstruction.ipynb #a2e3e856
+# %% ../../nbs/api/inference/reconstruction.ipynb #a5c76b65
 def reconstruct(
     data: Data,
     out: PathLike,
@@ -42,15 +44,17 @@ def reconstruct(
     format: str = "h5",
     overwrite: bool = False,
     complex: bool = False,
+    uncertainty: bool = False,
     **options: Any,
 ) -> list[Path]:
     """Writes each scan's images into `out`, and returns the paths.
 
     `mask` is a kind, by default random, or an array or .npy file. With no `acceleration` and no given mask,
     a file's own lines count. `complex` adds the complex image and its sensitivities.
+    `uncertainty` adds a bound on each pixel's error, and each slice's expected PSNR.
     """
-    names = ["reconstruction", *(["image", "sensitivities"] if complex else [])]
-    endings = [part + suffix for part in parts_of(format, names) for suffix in WRITERS[format].suffixes]
+    names = ["reconstruction", *["image", "sensitivities"] * complex, *["uncertainty", "expected_psnr"] * uncertainty]
+    endings = endings_of(format, names)
     request = MaskRequest.of(mask, center_fraction, seed).check(acceleration)
     loaded, items = load_model(model), items_of(data, out)
     scans = load_all(items, **options)
@@ -65,6 +69,9 @@ def reconstruct(
     def work(scan: Scan, paths: list[Path]) -> None:
         measured = request.apply(scan, acceleration)
         method = f"{measured.acceleration:.1f}X {loaded.name}"
-        write_result(Result(scan, layers_of(loaded, measured, names), method), format, paths)
+        write_result(Result(scan, layers := layers_of(loaded, measured, names), method), format, paths)
+        if uncertainty and np.isfinite(expected := layers["expected_psnr"]).any():
+            worst = f"at worst {np.nanmin(expected):.1f} in slice {scan.indices[np.nanargmin(expected)]}"
+            say(f"{scan.name}: expect a PSNR of {np.nanmedian(expected):.1f} dB" + f", {worst}" * (len(scan) > 1))
 
     return write_each(plan, work, overwrite, "reconstructing")

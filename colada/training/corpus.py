@@ -86,9 +86,9 @@ def describe(corpus: Corpus, record: dict[str, Any]) -> str:
         + (f"validating on {validation}" if corpus.validation else "with no validation")
     )
 
-# %% ../../nbs/api/training/corpus.ipynb #d2d080fd
-def fingerprint(corpus: Corpus, init: Model | None, ranks: int) -> dict[str, str]:
-    """Digests that tell whether a command continues the run in its folder."""
+# %% ../../nbs/api/training/corpus.ipynb #c15367b8
+def fingerprint(corpus: Corpus, init: Model | str | None, ranks: int) -> dict[str, str]:
+    """Digests that tell whether a command continues the run in its folder. A shipped `init` counts by its name."""
     data, contents = hashlib.sha256(str(ranks).encode()), hashlib.sha256()
     for scans in (corpus.labelled, corpus.unlabelled, corpus.validation):
         data.update(str([(scan.name, scan.shape, scan.indices, scan.mask().sum().item()) for scan in scans]).encode())
@@ -101,7 +101,8 @@ def fingerprint(corpus: Corpus, init: Model | None, ranks: int) -> dict[str, str
                 contents.update(
                     f"{scan.maps.source(scan.indices[len(scan) // 2]).norm():.4e}".encode() if scan.maps else b""
                 )
-    for weights in init.parameters() if init is not None else []:
+    data.update(init.encode() if isinstance(init, str) else b"")
+    for weights in init.parameters() if isinstance(init, Model) else []:
         data.update(weights.numpy(force=True).tobytes())
     return {"data": data.hexdigest(), "contents": contents.hexdigest()}
 

@@ -17,7 +17,7 @@ from ..physics.given_masks import given_mask
 from .corpus import Corpus
 from .recipes import RECIPES, check_recipe, load_recipe
 
-# %% ../../nbs/api/training/requests.ipynb #c7c9fd40
+# %% ../../nbs/api/training/requests.ipynb #ff1b481f
 FINE_TUNING: dict[str, Any] = {"pretrain_steps": 0, "steps": 500, "learning_rate": 5e-4, "validate_every": 100}
 
 
@@ -36,7 +36,12 @@ def settle(
     """The recipe to train. If the folder has the `plan` of an older release's run, that keeps its own defaults."""
     chosen = _requested(recipe, init)
     if plan and plan["format_version"] < FORMAT_VERSION and plan["recipe"].network == chosen.network:
-        chosen = plan["recipe"]
+        usual = _requested(
+            None if init else chosen.network if chosen.network in RECIPES else "colada", init
+        ).model_dump()
+        chosen = plan["recipe"].change(
+            **{key: value for key, value in chosen.model_dump().items() if value != usual.get(key)}
+        )
     chosen = chosen.change(**settings)
     if settings.get("batch_size") and chosen.has_encoder and not settings.get("pretrain_batch_size"):
         chosen = chosen.change(pretrain_batch_size=max(chosen.batch_size, 2))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_stage', 'train_stages', 'train']
 
-# %% ../../nbs/api/training/train.ipynb #b2bf460e
+# %% ../../nbs/api/training/train.ipynb #3e3023fc
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
@@ -18,7 +18,7 @@ from ..data.sources import ReadOptions
 from ..errors import ColadaError
 from ..files import PathLike
 from ..formats.loading import Data
-from ..inference.model import Model, ModelLike, check_maps, load_model
+from ..inference.model import SHIPPED, Model, ModelLike, check_maps, load_model, read_model
 from ..inference.recipe import Recipe
 from ..models.reconstructor import TwoStage
 from ..progress import say
@@ -64,12 +64,22 @@ def train_stages(model: Model, corpus: Corpus, journal: Journal, fabric: Fabric,
         journal.start_stage_two()
     train_stage(model, 2, corpus, journal, fabric, workers)
 
-# %% ../../nbs/api/training/train.ipynb #a445e81e
+# %% ../../nbs/api/training/train.ipynb #d9a9e880
 def _continue_from(start: Model, model: Model) -> None:
     try:
         model.load_state_dict(start.state_dict())
     except RuntimeError:
         raise ColadaError(f"{start.name}: its weights do not fit this recipe; leave out --recipe with --init") from None
+
+
+def _digests(
+    corpus: Corpus, init: ModelLike | None, start: Model | None, ranks: int, plan: dict[str, Any] | None
+) -> dict[str, str]:
+    """Shipped weights change with a release, and a run that began with them must still resume."""
+    if not (isinstance(init, str) and init in SHIPPED):
+        return fingerprint(corpus, start, ranks)
+    first_format = plan and plan["format_version"] == 1  # its one digest holds weights that no longer ship
+    return {} if first_format else fingerprint(corpus, init, ranks)
 
 
 def _with_history(record: dict[str, Any], start: Model | None) -> dict[str, Any]:
@@ -79,7 +89,7 @@ def _with_history(record: dict[str, Any], start: Model | None) -> dict[str, Any]
     seen = record["slices_seen"] + start.record.get("slices_seen", 0)
     return record | {"trained_range": [min(rates), max(rates)], "slices_seen": seen}
 
-# %% ../../nbs/api/training/train.ipynb #c9a08757
+# %% ../../nbs/api/training/train.ipynb #a95c7a66
 def train(
     data: Data,
     out: PathLike,
@@ -103,7 +113,7 @@ def train(
         each.name: settings.pop(each.name) for each in fields(ReadOptions) if each.name in settings.keys() - {"coils"}
     }
     run, start = Run(out), None if init is None else load_model(init, "cpu")
-    model = Model(recipe := settle(recipe, start, settings, stored_plan(run)), run.folder.absolute().name)
+    model = Model(recipe := settle(recipe, start, settings, plan := stored_plan(run)), run.folder.absolute().name)
     if start is not None and not run.checkpoint.exists() and not run.finished:
         _continue_from(start, model)
 
@@ -114,10 +124,12 @@ def train(
     record, workers = record_of(corpus, model), count_workers(workers, fabric)
     model.record = _with_history(record | {"slices_seen": fabric.world_size * recipe.slices}, start)
     note_training(model, corpus.scans, start)
-    with on_leader(fabric, claim(run, recipe, fingerprint(corpus, start, fabric.world_size))):
+    with on_leader(fabric, claim(run, recipe, _digests(corpus, init, start, fabric.world_size, plan))):
         if run.finished:
             say(f"{run.folder}: this run is finished already")
             return run
+        if run.weights.exists():  # its history is that of the weights which it began with
+            model.record |= read_model(run.weights).record
         with closing(Journal(run, model, on_log)) as journal:
             stage, step = journal.position.stage, journal.position.step
             if fabric.is_global_zero:
