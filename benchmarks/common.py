@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import colada
 from colada.data.magnitude import magnitude_scan
 from colada.data.sources import ReadOptions
 from colada.files import write_text
@@ -54,6 +55,12 @@ def brain_file(path: Path, slices: int = 1, coils: int = 16, size: tuple[int, in
     scan = magnitude_scan(lambda: np.broadcast_to(head, (slices, *head.shape)), path.name, ReadOptions(coils))
     write_fastmri(replace(scan, image_shape=(size[1], size[1])), path)
     return path
+
+
+def real_brains(data: Path) -> list[colada.Scan]:
+    """The multi-coil brains of `scanner/`."""
+    scans = colada.load_all(sorted((data / "scanner").glob("brain*.npy")), axes="slice,coil,readout,phase")
+    return [scan for scan in scans if scan.shape[1] > 1]
 
 
 def hardware() -> str:

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +18,29 @@ SHAPES = [(640, 320), (768, 396), (640, 264), (512, 212)]
 
 def viewer_rows() -> list[list[str]]:
     viewer = colada.Viewer(colada.phantoms(1, slices=1, size=320))
-    first, whole, again = [], [], []
-    for rate in (4, 5, 7, 9, 11, 13, 14, 15):
-        first.append(clock(partial(setattr, viewer, "acceleration", rate)))
-        whole.append(first[-1] + clock(lambda: viewer.scores))
-        time.sleep(0.2)
-    for rate in (5, 7, 9, 11, 13):
-        again.append(clock(partial(setattr, viewer, "acceleration", rate)) + clock(lambda: viewer.scores))
+
+    def move(rate: float) -> tuple[float, float]:
+        """The seconds until the first panel, and until all."""
+        first = clock(partial(setattr, viewer, "acceleration", rate))
+        return first, first + clock(lambda: viewer.scores)
+
+    def step(rate: float) -> float:
+        while viewer.worker.thread and not viewer.panels.peek(
+            (replace(viewer.request.settings, acceleration=rate), last)
+        ):
+            time.sleep(0.01)
+        return move(rate)[1]
+
+    last = list(viewer.models.values())[-1]
+    first, whole = zip(*map(move, (5, 9, 13, 17, 21, 25)))
+    cases = {
+        "a jump: the first panel": (first, 50),
+        "a jump: all panels": (whole, 300),
+        "one step after a pause: all panels": ([step(rate) for rate in (26, 27, 28, 29, 30)], 300),
+        "a position seen before": ([move(rate)[1] for rate in (5, 9, 13, 17, 21)], 50),
+    }
     viewer.close()
-    cases = (("first panel", first, 50), ("all four models", whole, 600), ("a position seen before", again, 30))
-    return [[name, f"{1000 * statistics.median(times):.0f} ms", f"{target} ms"] for name, times, target in cases]
+    return [[name, f"{1000 * statistics.median(times):.0f} ms", f"{goal} ms"] for name, (times, goal) in cases.items()]
 
 
 def command_rows(folder: Path) -> list[list[str]]:

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from common import publish
-from pandas import DataFrame
+from common import publish, real_brains
+from pandas import DataFrame, concat
 from peers import bart_images
 
 import colada
-from colada.evaluation.scoring import ALL_MODELS
+from colada.evaluation.scoring import ALL_MODELS, LOW_RESOLUTION
 from colada.inference.metrics import scores
 
 CASES = {
@@ -30,20 +30,22 @@ def real_scans(data: Path) -> list[colada.Scan]:
 
 def beside_bart(data: Path) -> None:
     """The multi-coil brains under five masks. BART gets its best setting for each case."""
-    brains = [scan for scan in real_scans(data) if scan.name.startswith("brain") and scan.shape[1] > 1]
+    brains = real_brains(data)
     models, rows = {name: colada.load_model(name) for name in ("zero-filled", "sense", *ALL_MODELS[1:])}, []
     for scan in brains:
         for case, (rate, kind) in CASES.items():
             measured, reference = scan.undersample(rate, kind), scan.reference()
             psnr = {"BART": max(scores(reference, image[None])["psnr"] for image in bart_images(measured))}
             psnr |= {name: scores(reference, model.reconstruct(measured))["psnr"] for name, model in models.items()}
+            control = models["zero-filled"].reconstruct(scan.undersample(measured.acceleration, "center"))
+            psnr[LOW_RESOLUTION] = scores(reference, control)["psnr"]
             rows.append({"file": scan.name, "case": case, **psnr})
     results = DataFrame(rows).set_index(["file", "case"])
     leads = results.sub(results["BART"], axis=0)
     means, mean_leads = (each.groupby("case", sort=False).mean() for each in (results, leads))
 
     lines = [["BART", *map("{:.2f}".format, means["BART"]), ""]]
-    for name in models:
+    for name in (LOW_RESOLUTION, *models):
         cells = map("{:.2f} ({:+.2f})".format, means[name], mean_leads[name])
         lines.append([name, *cells, f"{leads[name].min():+.2f}"])
     publish("results.md", "bart", [[f"{len(brains)} real brains", *CASES, "worst case"], *lines])
@@ -83,6 +85,8 @@ def simulated(data: Path) -> None:
     """The validation volumes, under the standard simulation."""
     for name, coils in (("one", 1), ("eight", 8)):
         results = colada.evaluate(data / "val", ALL_MODELS, coils=coils)
+        control = colada.evaluate(data / "val", "zero-filled", mask="center", coils=coils).assign(model=LOW_RESOLUTION)
+        results = concat([control, results])
         publish("results.md", name, table("1 coil" if coils == 1 else "8 coils", results))
 
 

@@ -177,7 +177,7 @@ COMMANDS = {
     ),
 }
 
-# %% ../nbs/api/cli.ipynb #303e3d62
+# %% ../nbs/api/cli.ipynb #52927ee7
 class _Once(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         if getattr(namespace, self.dest, self.default) not in (self.default, value):
@@ -200,7 +200,8 @@ def parser() -> argparse.ArgumentParser:
         ):
             for option in listed.split():
                 flag = option.strip("[].")  # brackets and dots tell the forms of one option apart
-                group.add_argument(flag, **({"action": _Once} if f"{flag}..." in OPTIONS else {}) | OPTIONS[option])
+                once: dict[str, Any] = {"action": _Once} if f"{flag}..." in OPTIONS else {}
+                group.add_argument(flag, **once | OPTIONS[option])
     return top
 
 # %% ../nbs/api/cli.ipynb #ef1aad35

@@ -42,6 +42,13 @@ def test_every_fourth_line_is_within_a_decibel_of_bart(name, bart):
     assert colada.evaluate(scan, accelerations=4, mask="regular")["psnr"].item() > bart - 1
 
 
+@pytest.mark.parametrize(("name", "rate"), [("gre_16coil", 4), ("t2_4coil", 10)])
+def test_the_error_map_holds_on_real_brains(name, rate):
+    scan = colada.load(DATA / f"scanner/brain_{name}.npy", axes="slice,coil,readout,phase")
+    (image, bound, _), reference = colada.error_map(scan.undersample(rate).as_acquired()), scan.reference()
+    assert 0.85 < np.mean((abs(image - reference) <= bound)[reference > 0.1 * reference.max()]) < 0.98
+
+
 def test_a_real_2d_pattern_is_recognised():
     scan = colada.load(DATA / "raw/undersampled_8coil.npy", axes="coil,readout,phase")
     assert scan.mask().shape == (230, 180) and 7 < scan.acceleration < 9 and not scan.has_reference

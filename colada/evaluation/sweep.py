@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USUAL', 'ACQUIRED', 'Trial', 'Row', 'trials_of', 'sweep', 'summary_of']
 
-# %% ../../nbs/api/evaluation/sweep.ipynb #31711be7
+# %% ../../nbs/api/evaluation/sweep.ipynb #d547c7b8
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -16,7 +16,7 @@ from pandas import DataFrame
 from ..data.requests import FIXED_KINDS, MaskRequest
 from ..data.scan import Scan
 from ..errors import ColadaError, each
-from .design import LOW_RESOLUTION
+from .scoring import LOW_RESOLUTION
 from ..inference.metrics import is_empty, scores
 from ..inference.model import Model
 from ..inference.uncertainty import error_map

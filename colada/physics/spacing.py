@@ -13,7 +13,7 @@ import numpy as np
 
 from .masks import Sampling, budget, frequencies
 
-# %% ../../nbs/api/physics/spacing.ipynb #f65a94bf
+# %% ../../nbs/api/physics/spacing.ipynb #b99b74f9
 class Spacing(NamedTuple):
     center: float  # the share of the lines that have no gaps between them
     reach: float  # how far out the last line lies, as a multiple of their number
@@ -22,8 +22,8 @@ class Spacing(NamedTuple):
     def mask(self, sampling: Sampling) -> np.ndarray:
         """Bool (phase,), with as many lines as `sampling` allows."""
         (count, _), number = budget(sampling, len(sampling.lines)), frequencies(sampling.shape[1]) - sampling.echo
-        turn, solid, edge = np.arange(count), self.center * count, np.abs(number[sampling.lines]).max()
-        outwards = ((turn + 1 - solid) / (count - solid)).clip(0) ** self.growth
+        turn, solid, edge = np.arange(count), max(self.center * count, 2), np.abs(number[sampling.lines]).max()
+        outwards = ((turn + 1 - solid) / max(count - solid, 1)).clip(0) ** self.growth
         distance = np.floor((turn + 1) / 2 + (min(self.reach * count, edge) - count / 2) * outwards)
         mask = np.zeros(sampling.shape[1], bool)
         for wanted in np.where(turn % 2, distance, -distance):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COLORS', 'palette', 'png', 'model_colors', 'psnr_curve']
 
-# %% ../../nbs/api/widgets/drawing.ipynb #f9b3997d
+# %% ../../nbs/api/widgets/drawing.ipynb #ad0377da
 import io
 import math
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from ..evaluation.design import LOW_RESOLUTION
+from ..evaluation.scoring import LOW_RESOLUTION
 
 # %% ../../nbs/api/widgets/drawing.ipynb #a29f71cc
 @cache

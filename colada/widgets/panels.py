@@ -6,7 +6,7 @@
 __all__ = ['Panel', 'CURVE_RATES', 'packed', 'measurement_pictures', 'training_of', 'common_range', 'Panels', 'curve',
            'has_curve']
 
-# %% ../../nbs/api/widgets/panels.ipynb #121f0e46
+# %% ../../nbs/api/widgets/panels.ipynb #907b5174
 import math
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..data.scan import Scan
-from ..evaluation.design import LOW_RESOLUTION
+from ..evaluation.scoring import LOW_RESOLUTION
 from ..inference.metrics import is_empty
 from ..inference.model import Model
 from ..physics.fourier import root_sum_of_squares

@@ -60,7 +60,9 @@ class Controls {
     this.inputs = [...this.element.querySelectorAll("[name]")];
     this.find = (selector) => this.element.querySelector(selector);
     for (const input of this.inputs) {
-      input.addEventListener(input.type === "range" ? "input" : "change", () => this.choose(input.name, valueOf(input)));
+      const choose = () => this.choose(input.name, valueOf(input));
+      input.addEventListener(input.type === "range" ? "input" : "change", choose);
+      input.addEventListener("keydown", ({ key }) => key === "Enter" && choose()); // JupyterLab swallows its change
     }
     const { models, scans, trained } = model.get("about");
     this.find("[name=scan]").replaceChildren(...scans.map((name, number) => new Option(name, number)));
