@@ -1042,6 +1042,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'colada/physics/measurement.py'),
                                             'colada.physics.measurement.Operator.ifft': ( 'api/physics/measurement.html#operator.ifft',
                                                                                           'colada/physics/measurement.py'),
+                                            'colada.physics.measurement.Operator.normal': ( 'api/physics/measurement.html#operator.normal',
+                                                                                            'colada/physics/measurement.py'),
                                             'colada.physics.measurement._shift_ramp': ( 'api/physics/measurement.html#_shift_ramp',
                                                                                         'colada/physics/measurement.py'),
                                             'colada.physics.measurement.from_coils': ( 'api/physics/measurement.html#from_coils',

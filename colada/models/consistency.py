@@ -24,13 +24,10 @@ def consistent_coil_images(image: Tensor, measurement: Measurement, sensitivitie
         parts.append(measurement.ifft(filled))
     return torch.cat(parts, 1)
 
-# %% ../../nbs/api/models/consistency.ipynb #3ba1a742
+# %% ../../nbs/api/models/consistency.ipynb #45de21f1
 def mismatch(image: Tensor, measurement: Measurement, sensitivities: Tensor) -> Tensor:
     """Aᴴ(y − Ax): the change to `image` that the measured samples ask for."""
-    change = torch.zeros_like(image)
-    for measured, maps in by_coils(measurement.kspace, sensitivities):
-        change += measurement.adjoint(measured - measurement.forward(image, maps), maps)
-    return change
+    return -measurement.normal(image, sensitivities, measurement.kspace)
 
 
 class DataConsistency(nn.Module):

@@ -22,17 +22,18 @@ def to_image(kspace: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
     """The inverse of `to_kspace`."""
     return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(kspace, dims), dim=dims, norm="ortho"), dims)
 
-# %% ../../nbs/api/physics/fourier.ipynb #3a07ca7b
+# %% ../../nbs/api/physics/fourier.ipynb #c3009b12
 def by_coils(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Matching parts of `tensors` (..., coils, H, W): about 2 MB of each on a CPU, and all of it on a GPU."""
+    """Equal parts of `tensors` (..., coils, H, W): up to 2 MB of each on a CPU, and all of it on a GPU."""
     first = tensors[0]
     coils = max(2**18 * first.shape[-3] // first.numel(), 1) if first.is_cpu else first.shape[-3]
+    coils = next(count for count in range(min(coils, first.shape[-3]), 0, -1) if first.shape[-3] % count == 0)
     return zip(*(tensor.split(coils, -3) for tensor in tensors))
 
 
 def coil_sum(left: Tensor, right: Tensor) -> Tensor:
     """The sum over coils of conj(left) · right, as (..., 1, H, W)."""
-    return reduce(torch.add, ((a.conj() * b).sum(-3, keepdim=True) for a, b in by_coils(left, right)))
+    return reduce(torch.add, ((a.conj_physical() * b).sum(-3, keepdim=True) for a, b in by_coils(left, right)))
 
 
 def root_sum_of_squares(coil_images: Tensor) -> Tensor:

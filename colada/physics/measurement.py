@@ -27,7 +27,7 @@ def from_coils(coil_images: Tensor, sensitivities: Tensor) -> Tensor:
     """Sᴴ: `coil_images` as one image for each set of `sensitivities`."""
     return coil_sum(sensitivities.unflatten(0, (-1, len(coil_images))), coil_images).flatten(0, 1)
 
-# %% ../../nbs/api/physics/measurement.ipynb #8462a6d8
+# %% ../../nbs/api/physics/measurement.ipynb #fec2cee7
 class Operator:
     """A = M F S, for the samples in `mask`."""
 
@@ -53,6 +53,21 @@ class Operator:
     def adjoint(self, samples: Tensor, sensitivities: Tensor) -> Tensor:
         """Aᴴ: `samples`, with zeros between them, to an image."""
         return from_coils(self.ifft(samples), sensitivities)
+
+    def normal(self, image: Tensor, sensitivities: Tensor, samples: Tensor | None = None) -> Tensor:
+        """AᴴAx, or Aᴴ(Ax − `samples`). Most of the physics' time goes here, so the mask carries the FFTs' scale."""
+        size, batch = math.prod(image.shape[axis] for axis in self.dims), len(self.mask)
+        gate, total = self.mask.to(image.dtype) / size, None
+        for maps, *measured in by_coils(sensitivities, *([] if samples is None else [samples])):
+            kspace = torch.fft.fftn(to_coils(image, maps, batch), dim=self.dims).mul_(gate)
+            kspace = kspace.sub_(measured[0], alpha=size**-0.5) if measured else kspace
+            pair = (
+                maps.conj_physical().unflatten(0, (-1, batch)),
+                torch.fft.ifftn(kspace, dim=self.dims, norm="forward"),
+            )
+            total = torch.mul(*pair) if total is None else total.addcmul_(*pair)
+        assert total is not None
+        return total.flatten(0, 1).sum(1, keepdim=True)
 
 # %% ../../nbs/api/physics/measurement.ipynb #697bba3e
 def _shift_ramp(size: int, device: torch.device) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['conjugate_gradients', 'descend', 'solve']
 
-# %% ../../nbs/api/physics/solvers.ipynb #545884ae
+# %% ../../nbs/api/physics/solvers.ipynb #daa66049
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from .coils import center_window
-from .fourier import by_coils
 from .measurement import Measurement
 
-# %% ../../nbs/api/physics/solvers.ipynb #cb2f7131
+# %% ../../nbs/api/physics/solvers.ipynb #3acb296f
 def _dot(left: Tensor, right: Tensor, measurement: Measurement) -> Tensor:
     """The inner product for each independent problem, shaped to scale an image. It carries no gradient."""
     products = (torch.view_as_real(left.detach()) * torch.view_as_real(right.detach())).flatten(-2)
@@ -32,9 +31,7 @@ def conjugate_gradients(
     size = _dot(gradient, gradient, measurement)
     negligible = 1e-10 * size + 1e-30
     while True:
-        product = damping * direction
-        for (maps,) in by_coils(sensitivities):
-            product = product + measurement.adjoint(measurement.forward(direction, maps), maps)
+        product = damping * direction + measurement.normal(direction, sensitivities)
         length = size / (_dot(direction, product, measurement) + negligible)
         yield length * direction, (length * size)[: len(residual)].sum(-2, keepdim=True)
         gradient = gradient - length * product
