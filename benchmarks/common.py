@@ -76,10 +76,13 @@ def hardware() -> str:
     return f"{name}, PyTorch {torch.__version__}. Our networks run in {precision}, our physics in complex64."
 
 
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
+
+
 def publish(page: str, name: str, rows: Sequence[Sequence[str]], note: str = "") -> None:
     """Prints a Markdown table, and puts it between the page's `<!-- name -->` marks, if it has them."""
-    lines = ["| " + " | ".join(row) + " |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
-    table = "\n".join([*lines, "", note]).strip()
+    table = f"{markdown(rows)}\n\n{note}".strip()
     print(table, end="\n\n", flush=True)
     marked = rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)"
     text = (DOCS / page).read_text(encoding="utf-8")

@@ -72,7 +72,7 @@ def command_rows(folder: Path) -> list[list[str]]:
             "simulate images --out e --coils 8",
             partial(colada.simulate, folder / "images", folder / "E", coils=8),
         ),
-        "13 arms of 4 steps, at 64×64": (
+        "17 arms of 4 steps, at 64×64": (
             f"study {train} --val {val} --out g --size 64 --steps 4 --batch-size 2",
             partial(colada.study, folder / train, folder / val, folder / "G", size=64, steps=4, batch_size=2),
         ),

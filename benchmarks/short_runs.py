@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from common import publish
+from common import markdown
 from quality import table
 
 import colada
@@ -13,11 +13,7 @@ from colada.evaluation.studies import arm_recipe
 def paper(data: Path, out: Path, slices: int) -> None:
     """The paper's three models."""
     runs = [colada.train(data / "train", out / name, arm_recipe(name, slices, 1)) for name in ("unet", "d5c5", "paper")]
-    publish(
-        "results.md",
-        "paper",
-        table(f"1 coil, {slices} slices each", colada.evaluate(data / "val", ["zero-filled", *runs], out)),
-    )
+    print(markdown(table(f"1 coil, {slices} slices each", colada.evaluate(data / "val", ["zero-filled", *runs], out))))
 
 
 def varnet(data: Path, out: Path, slices: int) -> None:
@@ -25,11 +21,7 @@ def varnet(data: Path, out: Path, slices: int) -> None:
     recipes = {name: arm_recipe(name, slices, 1, coils=8, loss="log-mse") for name in ("varnet", "colada")}
     runs = [colada.train(data / "train", out / name, recipe) for name, recipe in recipes.items()]
     middles = [scan.select([len(scan) // 2]) for scan in colada.load_all(data / "val", coils=8)]
-    publish(
-        "results.md",
-        "varnet",
-        table(f"8 coils, {slices} slices each", colada.evaluate(middles, ["zero-filled", *runs])),
-    )
+    print(markdown(table(f"8 coils, {slices} slices each", colada.evaluate(middles, ["zero-filled", *runs]))))
 
 
 def tuning(data: Path, out: Path, slices: int) -> None:
@@ -38,7 +30,7 @@ def tuning(data: Path, out: Path, slices: int) -> None:
     scratch = colada.train(scans, out / "from-scratch", arm_recipe("colada", slices, 1, coils=4, strips=1))
     tuned = colada.train(scans, out / "fine-tuned", init="colada", steps=slices, batch_size=1, coils=4, strips=1)
     results = colada.evaluate(held_out, ["zero-filled", scratch, "colada", tuned])
-    publish("results.md", "tuning", table(f"phantoms, 4 coils, {slices} steps", results))
+    print(markdown(table(f"phantoms, 4 coils, {slices} steps", results)))
 
 
 if __name__ == "__main__":

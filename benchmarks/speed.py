@@ -1,4 +1,4 @@
-"""Times colada beside the fastmri package in one run, and writes the table in docs/speed.md."""
+"""Times colada beside the fastmri package and BART in one run, and writes the table in docs/speed.md."""
 
 import os
 import tempfile
@@ -12,6 +12,7 @@ from common import DEVICE, brain_file, hardware, peak_megabytes, publish, second
 from fastmri.data import SliceDataset, subsample, transforms
 from fastmri.models import Unet, VarNet, VarNetBlock
 from lightning_fabric.utilities import move_data_to_device
+from peers import bart_seconds
 from torch import Tensor, nn
 
 import colada
@@ -87,34 +88,31 @@ def row(work: str, peer: str, ours: float, theirs: float, target: str, unit: str
 
 
 @torch.inference_mode()
-def inference(big: Path, single: Path) -> list[list[str]]:
+def inference(big: Path, more: Path, single: Path) -> list[list[str]]:
     model, varnet, unet = colada.load_model(), VarNet().to(DEVICE).eval(), Unet(1, 1).to(DEVICE).eval()
-    ours = seconds(lambda: model.reconstruct(colada.load(big).select([0]).undersample(4)), 4)
-    volume = seconds(lambda: model.reconstruct(colada.load(big).undersample(4))) / len(colada.load(big))
+
+    def from_file(path: Path, kind: str = "random") -> float:
+        return seconds(lambda: model.reconstruct(colada.load(path).select([0]).undersample(4, kind)), 4)
+
+    ours, regular, coils = from_file(big), from_file(big, "regular"), from_file(more)
+    with patch.dict(os.environ, COLADA_FLOAT32="1"):
+        plain = from_file(big)
     whole, cropped = (seconds(partial(varnet, *varnet_inputs(big, each)), 8) for each in (False, True))
-    one_coil = seconds(lambda: model.reconstruct(colada.load(single).undersample(4)))
+    bart = min(bart_seconds(colada.load(big).undersample(4, "regular")) for _ in range(2))
+    theirs = seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE)))
     rows = [
-        row(
-            "16 coils, 640×320, file to image",
-            "VarNet, forward only",
-            ours,
-            whole,
-            "20×" if DEVICE.type == "cpu" else "12×",
-        ),
-        row("the same, for each slice of a volume", "the same", volume, whole, "20×"),
-        row("the same, one slice", "VarNet, readout already cropped", ours, cropped, "10×"),
-        row(
-            "one coil, 320×320, file to image",
-            "U-Net, forward only",
-            one_coil,
-            seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE))),
-            "1×",
-        ),
+        row("16 coils, 640×320, file to image", "VarNet, forward only", ours, whole, "30×"),
+        row("the same", "VarNet, readout already cropped", ours, cropped, "14×"),
+        row("the same, in float32", "VarNet, forward only", plain, whole, "22×"),
+        row("the same, every 4th line", "BART's `ecalib` and `pics`, cropped", regular, bart, "15×"),
+        row("the same, random lines", "our own time for 32 coils", ours, coils, "at most 1.3×"),
+        row("one coil, 320×320, file to image", "U-Net, forward only", from_file(single), theirs, "1×"),
     ]
     if DEVICE.type == "cuda":
         torch.set_float32_matmul_precision("high")
         compiled = seconds(partial(torch.compile(varnet), *varnet_inputs(big)))
         torch.set_float32_matmul_precision("highest")
+        volume = seconds(lambda: model.reconstruct(colada.load(big).undersample(4))) / len(colada.load(big))
         rows.append(row("the volume's slices", "VarNet with TF32 and torch.compile", volume, compiled, ""))
 
     measurement = colada.load(big).undersample(4).measure(0, DEVICE).normalized()[0]
@@ -162,7 +160,8 @@ def precision_cost() -> float:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as many, tempfile.TemporaryDirectory() as one:
         big = brain_file(Path(many, "big.h5"), slices=16 if DEVICE.type == "cuda" else 4)
-        rows = inference(big, brain_file(Path(one, "single.h5"), coils=1, size=(320, 320))) + training(big)
+        single = brain_file(Path(one, "single.h5"), coils=1, size=(320, 320))
+        rows = inference(big, brain_file(Path(one, "more.h5"), coils=32), single) + training(big)
     note = f"{hardware()} Peers run as published, in float32. "
     note += f"Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
     publish("speed.md", DEVICE.type, [["Work", "colada", "Peer", "Peer's", "Ratio", "Target"], *rows], note)

@@ -68,7 +68,10 @@ def case_of(scan: colada.Scan, model: colada.Model) -> dict[str, float]:
 
 
 def real(data: Path) -> None:
-    cases = [("colada", rate, "random") for rate in (4, 10, 16)] + [("colada", 3, "regular")]
+    cases = [("colada", rate, "random") for rate in (4, 10, 16)] + [
+        ("colada", 3, "regular"),
+        ("colada", 10, "variable-density"),
+    ]
     rows = [["Model, mask", "Spearman", "an edge detector's", "within the bound", "PSNR off by", "time"]]
     for name, rate, kind in cases + [(name, 4, "random") for name in OTHERS]:
         table = DataFrame(

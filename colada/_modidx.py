@@ -1154,6 +1154,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'colada/training/batches.py'),
                                          'colada.training.batches.first_readable': ( 'api/training/batches.html#first_readable',
                                                                                      'colada/training/batches.py'),
+                                         'colada.training.batches.simulated_anew': ( 'api/training/batches.html#simulated_anew',
+                                                                                     'colada/training/batches.py'),
                                          'colada.training.batches.spread_slices': ( 'api/training/batches.html#spread_slices',
                                                                                     'colada/training/batches.py'),
                                          'colada.training.batches.training_example': ( 'api/training/batches.html#training_example',

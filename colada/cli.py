@@ -88,7 +88,7 @@ MODELS_AND_MASKS: Options = {
     "--seed": {"metavar": "S", "type": int, "help": "default: 0"},
 }
 
-# %% ../nbs/api/cli.ipynb #d4e00963
+# %% ../nbs/api/cli.ipynb #1a785494
 def _pair(text: str) -> tuple[int, int]:
     first, second = map(int, text.split(","))
     return first, second
@@ -114,7 +114,7 @@ TRAINING: Options = {
         "dest": "parts",
         "metavar": "PART",
         "action": "append",
-        "help": "table, controls, references or robustness (default: all)",
+        "help": "table, controls, references, pretraining, one-volume or robustness (default: all)",
     },
 }
 

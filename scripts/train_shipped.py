@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import colada
-from colada.evaluation.studies import arm_recipe
+from colada.evaluation.studies import TABLE, arm_recipe
 from colada.inference.model import SHIPPED
 
 # One set of weights must serve any scanner, so every model sees many coil counts and kinds of mask. Never 16X.
@@ -25,11 +25,13 @@ VARIETY: dict[str, Any] = {
     "loss": "log-mse",
 }
 
+WIDTHS = {"paper": {"widths": (16, 32, 64, 128)}}  # with a fifth level, the shipped weights would pass 32 MB
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="magnitude images to train on")
-    parser.add_argument("--model", choices=list(SHIPPED), default="colada")
+    parser.add_argument("--model", choices=TABLE, default="colada")
     parser.add_argument("--from-scratch", action="store_true", help="start anew, with stage 1")
     parser.add_argument("--steps", type=int, default=4000, help="of both stages together")
     parser.add_argument("--batch-size", type=int, default=2)
@@ -40,7 +42,7 @@ def main() -> None:
     name, steps = arguments.model, arguments.steps
 
     if arguments.from_scratch:
-        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY)
+        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY, **WIDTHS.get(name, {}))
     else:
         start = colada.load_model(name, "cpu")
         seen = start.record["slices_seen"]  # as the seed, it gives each leg examples of its own
@@ -51,7 +53,7 @@ def main() -> None:
     ).model
     if model.record["best_step"] == 0:
         raise SystemExit("This leg validates no better than its start, so the shipped weights stay.")
-    model.save(SHIPPED[name], torch.float16)
+    model.save(SHIPPED["colada"].with_stem(name), torch.float16)
 
 
 if __name__ == "__main__":

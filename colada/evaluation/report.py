@@ -20,7 +20,7 @@ from .tables import paired_difference, paper_table, write_csv, write_latex
 from ..files import write_text
 from ..plotting import Figure
 
-# %% ../../nbs/api/evaluation/report.ipynb #6e0f812e
+# %% ../../nbs/api/evaluation/report.ipynb #55e62a51
 QUESTIONS = {
     "Against the baselines": [
         ("colada", "unet"),
@@ -40,6 +40,8 @@ QUESTIONS = {
             "no-correction",
         )
     ],
+    "The paper's pretraining": [("paper", "paper-random-encoder"), ("paper", "paper-no-encoder")],
+    "One volume": [("one-and-cohort", "one")],
     "References": [("cohort", "unet"), ("cohort", "colada"), ("three-and-cohort", "three"), ("colada", "three")],
 }
 

@@ -28,14 +28,16 @@ from .controls import Look, check, pixels_of
 from .snapshot import name_of, save_view
 from .view import View
 
-# %% ../../nbs/api/widgets/viewer.ipynb #7ba0e856
+# %% ../../nbs/api/widgets/viewer.ipynb #00f9f596
 def load_noting(data: Data, **options: Any) -> tuple[list[Scan], list[str]]:
     """The scans of `data`, and why any file was skipped."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SkippedFile)
-        scans = load_all(data, **options)
-    for each in caught:
-        warnings.warn(each.message, stacklevel=2)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", SkippedFile)
+            scans = load_all(data, **options)
+    finally:
+        for each in caught:
+            warnings.warn(each.message, stacklevel=2)
     return scans, [str(each.message) for each in caught if each.category is SkippedFile]
 
 # %% ../../nbs/api/widgets/viewer.ipynb #dcef7b7b
