@@ -22,19 +22,17 @@ def head_of(reference: np.ndarray) -> np.ndarray:
 
 
 @torch.inference_mode()
-def constants(data: Path, slices: int = 60) -> None:
-    """Each slice goes to the default model, and to one of the others in turn."""
+def constants(data: Path, slices: int = 100) -> None:
+    """Those with which the default model is right on average, on varied simulations."""
     masks = ("random",) * 5 + ("regular", "variable-density", "equispaced", "gaussian")
     recipe = colada.Recipe(accelerations=(3, 4, 4, 6, 8, 10, 10), masks=masks, coils=(1, 4, 4, 8, 8), vary_masks=True)
     batches = Batches([colada.load_all(data / "train")], recipe, 1)
-    models = {name: colada.load_model(name, "cpu") for name in ("colada", *OTHERS)}
-    cases = []
+    network, cases = colada.load_model("colada", "cpu").network, []
     for step in range(slices):
         (view,), known = batches[step][0].measurements()
         view, scale = view.normalized()
         reference = known.divided_by(scale).zero_filled()[0].numpy()
-        for name in ("colada", OTHERS[step % len(OTHERS)]):
-            cases.append((reference, head_of(reference), *map(np.asarray, error_spread(models[name].network, view))))
+        cases.append((reference, head_of(reference), *map(np.asarray, error_spread(network, view))))
 
     def coverage(bound: float) -> float:
         within = (np.abs(x - truth)[head] <= np.hypot(known, bound * s)[head] for truth, head, x, known, s in cases)

@@ -27,7 +27,7 @@ class Figure(figure.Figure):
 
     _repr_png_ = png
 
-# %% ../nbs/api/plotting.ipynb #e51145c4
+# %% ../nbs/api/plotting.ipynb #b96c08d6
 def show(images: Mapping[str, torch.Tensor | np.ndarray], size: float = 2.2, **style: Any) -> None:
     """Draws `images` side by side under their keys. A complex image shows its magnitude."""
     import matplotlib.pyplot as plt
@@ -36,7 +36,7 @@ def show(images: Mapping[str, torch.Tensor | np.ndarray], size: float = 2.2, **s
         1, len(images), figsize=(size * len(images), size + 0.3), squeeze=False, layout="constrained"
     )
     for axis, (title, image) in zip(axes[0], images.items()):
-        pixels = torch.as_tensor(image).detach().cpu().squeeze()
+        pixels = torch.as_tensor(image.copy() if isinstance(image, np.ndarray) else image).detach().cpu().squeeze()
         pixels = pixels.abs() if pixels.is_complex() else pixels.float()
         axis.imshow(pixels.numpy(), **{"cmap": "gray", **style})
         axis.set_title(title, fontsize=10, parse_math=False)

@@ -71,7 +71,7 @@ def with_lesion(scan: Scan, tissue: Tensor, lesion: Lesion) -> tuple[Scan, np.nd
     stored = None if reference is None else lambda index: reference
     return replace(scan, source=lambda index: kspace, stored_reference=stored), after - before
 
-# %% ../../nbs/api/evaluation/lesions.ipynb #6b18a125
+# %% ../../nbs/api/evaluation/lesions.ipynb #afa821d9
 def kept_share(seen: np.ndarray, true: np.ndarray) -> float:
     """The least-squares gain from the `true` change to the one that is `seen`."""
     return float(np.sum(seen * true.astype(float)) / np.sum(true.astype(float) ** 2))
@@ -92,7 +92,7 @@ class Probe:
         return {name: kept_share(change, self.true_change) for name, change in self.changes.items()}
 
     def figure(self) -> Figure:
-        """Each model's image, and below it the change that the lesion made. The first column is the true change."""
+        """Each model's image, and below it, magnified, the change that the lesion made. The first column is true."""
         figure, reach = Figure(2.2 * (len(self.images) + 1), 4.7), np.abs(self.true_change).max()
         top, bottom = figure.subplots(
             2, len(self.images) + 1, subplot_kw={"frame_on": False, "xticks": [], "yticks": []}
@@ -102,10 +102,12 @@ class Probe:
         for axis, (name, image) in zip(top[not truth :], [*truth.items(), *self.images.items()]):
             axis.imshow(self.scan.upright(image), cmap="gray", vmin=0, vmax=white)
             axis.set_title(name, parse_math=False)
-        titles = ["the lesion", *(f"keeps {share:.0%}" for share in self.kept.values())]
+        inside = np.argwhere(np.abs(self.scan.upright(self.true_change)) > reach / 2)
+        (y, x), near = inside.mean(0), 16 + np.ptp(inside, axis=0).max()
+        titles = ["the lesion, magnified", *(f"keeps {share:.0%}" for share in self.kept.values())]
         for axis, title, change in zip(bottom, titles, [self.true_change, *self.changes.values()]):
             axis.imshow(self.scan.upright(change), cmap="RdBu_r", vmin=-reach, vmax=reach)
-            axis.set_title(title)
+            axis.set(title=title, xlim=(x - near, x + near), ylim=(y + near, y - near))
         return figure
 
     def _repr_png_(self) -> bytes:

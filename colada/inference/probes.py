@@ -34,7 +34,7 @@ def turned(measurement: Measurement) -> Measurement:
     maps = None if measurement.maps is None else measurement.maps.flip(-2, -1)
     return Measurement(measurement.fft(measurement.coil_images.flip(-2, -1)) * mask, mask, maps)
 
-# %% ../../nbs/api/inference/probes.ipynb #66b5db58
+# %% ../../nbs/api/inference/probes.ipynb #22775098
 class Samples:
     """The samples of one slice, as centred arrays of its mask's shape."""
 
@@ -57,9 +57,9 @@ class Samples:
         return np.roll(outer, max(round(gap / 2), 1), 1) | (self.mask & ~outer)
 
     def hidden(self) -> np.ndarray:
-        """Every fifth measured sample, from the edge of the centre outwards."""
+        """Every fifth measured sample outside the centre. Its nearest neighbours stay, as maps come from them."""
         order = np.flatnonzero(self.measured)[self.distance[self.measured].argsort(kind="stable")]
-        chosen = order[min(self.center.sum(), len(order) * 4 // 5) :: 5]
+        chosen = order[min(self.center.sum() + 2, len(order) * 4 // 5) :: 5]
         return np.isin(np.arange(self.mask.size), chosen).reshape(self.mask.shape)
 
 # %% ../../nbs/api/inference/probes.ipynb #b41c7105

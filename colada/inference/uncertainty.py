@@ -22,11 +22,11 @@ from ..physics.fourier import root_sum_of_squares
 from ..physics.measurement import Measurement
 from ..progress import progress
 
-# %% ../../nbs/api/inference/uncertainty.ipynb #9032d99a
+# %% ../../nbs/api/inference/uncertainty.ipynb #8e712109
 def error_pattern(moved: np.ndarray) -> np.ndarray:
     """The `disagreements` (3, rows, phase) as one map of mean square 1."""
     blurred = gaussian_filter(moved, (0, 2, 2))
-    pattern = np.prod(blurred + 0.03 * blurred.mean(0) + 1e-9, axis=0, dtype=float) ** (0.8 / len(moved))
+    pattern = np.prod(blurred + 0.03 * blurred.mean(0) + 1e-9, axis=0, dtype=float) ** (0.7 / len(moved))
     return pattern / np.sqrt(np.mean(pattern**2))
 
 # %% ../../nbs/api/inference/uncertainty.ipynb #acd901a8
@@ -41,8 +41,8 @@ def error_spread(network: Reconstructor, measurement: Measurement) -> tuple[Tens
     size = missed_energy(network, measurement) ** (2 / 3) * np.mean(moved[1] ** 2) ** (1 / 3)
     return image, image - consistent, torch.from_numpy(size**0.5 * error_pattern(moved)).to(image)
 
-# %% ../../nbs/api/inference/uncertainty.ipynb #55dbc43c
-BOUND, ROOT_MEAN_SQUARE = 1.75, 0.9
+# %% ../../nbs/api/inference/uncertainty.ipynb #609450e9
+BOUND, ROOT_MEAN_SQUARE = 1.55, 0.85
 
 
 class ErrorMap(NamedTuple):

@@ -58,7 +58,7 @@ class Cache:
                 self.cache[key] = value, min(size + 1024, int(self.cache.maxsize))
         return value
 
-# %% ../../nbs/api/widgets/frames.ipynb #de4d3f2f
+# %% ../../nbs/api/widgets/frames.ipynb #23218c0b
 def _in_memory(scan: Scan) -> Scan:
     kspace, reference = scan.read(0), scan.reference()[0] if scan.has_reference else None
     stored = None if reference is None else lambda index: reference
@@ -99,10 +99,13 @@ class Slices(Cache):
     def peak(self, settings: Settings) -> float:
         """What white and the scores' range stand for. A bright lesion must not change it."""
         healthy, _ = self.slice(replace(settings, noise=0, lesion=None))
-        image_of = healthy.stored_reference or healthy.file_image
-        return self.remember(
-            (settings.scan, settings.slice, "peak"), lambda: float(image_of(healthy.indices[0]).max()) or 1, 0
-        )
+
+        def compute() -> float:
+            if healthy.has_reference:
+                return float(healthy.reference().max()) or 1
+            return 1.3 * float(healthy.file_image(healthy.indices[0]).max()) or 1  # zero filling flattens the peaks
+
+        return self.remember((settings.scan, settings.slice, "peak"), compute, 0)
 
 # %% ../../nbs/api/widgets/frames.ipynb #0e0df0e3
 @dataclass(frozen=True)
