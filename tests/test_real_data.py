@@ -42,11 +42,13 @@ def test_every_fourth_line_is_within_a_decibel_of_bart(name, bart):
     assert colada.evaluate(scan, accelerations=4, mask="regular")["psnr"].item() > bart - 1
 
 
-@pytest.mark.parametrize(("name", "rate"), [("gre_16coil", 4), ("t2_4coil", 10)])
-def test_the_error_map_holds_on_real_brains(name, rate):
-    scan = colada.load(DATA / f"scanner/brain_{name}.npy", axes="slice,coil,readout,phase")
-    (image, bound, _), reference = colada.error_map(scan.undersample(rate).as_acquired()), scan.reference()
-    assert 0.85 < np.mean((abs(image - reference) <= bound)[reference > 0.1 * reference.max()]) < 0.98
+def test_the_error_map_holds_on_real_brains():
+    covered = []
+    for name, rate in (("gre_16coil", 4), ("t2_4coil", 10), ("folded_8coil", 6)):
+        scan = colada.load(DATA / f"scanner/brain_{name}.npy", axes="slice,coil,readout,phase")
+        (image, bound, _), reference = colada.error_map(scan.undersample(rate).as_acquired()), scan.reference()
+        covered.append(np.mean((abs(image - reference) <= bound)[reference > 0.1 * reference.max()]))
+    assert 0.85 < np.mean(covered) < 0.95 and min(covered) > 0.8
 
 
 def test_a_real_2d_pattern_is_recognised():

@@ -40,7 +40,7 @@ def draw_best_case(figure: FigureBase) -> None:
         axis.set(title=title, xticks=[], yticks=[])
         axis.text(0.5, 0.02, text, transform=axis.transAxes, **SCORE_STYLE)
 
-# %% ../../nbs/api/evaluation/demo.ipynb #b26a1774
+# %% ../../nbs/api/evaluation/demo.ipynb #7f7a25d6
 def demo(out: PathLike = "out/demo") -> DataFrame:
     """Reconstructs matplotlib's slice at 4X, 10X and 16X, writes `demo.png` into `out`, and returns the scores."""
     scan, models = demo_scan(), load_models(ALL_MODELS)
@@ -54,7 +54,7 @@ def demo(out: PathLike = "out/demo") -> DataFrame:
             Comparison(f"{rate}X", reference[0], {name: image[0] for name, image in images.items()}, measured.mask())
         )
     figure = Figure(2.1 * len(models) + 3, 17.4)
-    paper, best = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=(13.5, 3.5)))
+    paper, best = np.ravel(figure.subfigures(2, height_ratios=(13.5, 3.5), squeeze=False))
     paper.suptitle("The paper's setting: one coil and random lines")
     draw_comparisons(paper, comparisons)
     draw_best_case(best)
