@@ -1,11 +1,14 @@
 """Every notebook runs, and the package is what they export."""
 
 import ast
+import multiprocessing
 import re
 import shutil
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import nbdev.test
 import nbformat
 import pytest
 
@@ -14,15 +17,19 @@ NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_c
 LAYERS = ["errors", "files", "hardware", "progress", "plotting", "physics", "data", "formats", "models"]
 LAYERS += ["inference", "training", "evaluation", "widgets", "cli"]
 
+# Most notebooks take less time than their imports, so each gets a copy of one process that has made those.
+FRESH = multiprocessing.get_context("forkserver")
+FRESH.set_forkserver_preload(["nbdev.test", "torch._dynamo", "colada.evaluation.studies", "colada.plotting"])
 
-def run(notebook):
-    return subprocess.run(["nbdev_test", "--path", notebook], cwd=ROOT, capture_output=True, text=True)
+
+def passes(notebook):
+    with ProcessPoolExecutor(1, FRESH) as process:
+        return process.submit(nbdev.test.test_nb, Path(notebook)).result()[0]
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: str(path.relative_to(ROOT / "nbs")))
 def test_notebook_runs(notebook, tmp_path):
-    result = run(shutil.copy(notebook, tmp_path) if notebook.parent.name == "tutorials" else notebook)  # those write
-    assert result.returncode == 0 and "Success" in result.stdout, result.stdout + result.stderr
+    assert passes(shutil.copy(notebook, tmp_path) if notebook.parent.name == "tutorials" else notebook)  # those write
 
 
 def test_links_lead_somewhere():
@@ -34,11 +41,11 @@ def test_links_lead_somewhere():
             assert notebook.parent.name != "tutorials" or "/" not in target, (notebook, target)
 
 
-def test_a_failing_notebook_is_noticed(tmp_path):
-    cells = [nbformat.v4.new_code_cell("assert 1 + 1 == 3, 'wrong sum'")]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "failing.ipynb")
-    result = run(tmp_path / "failing.ipynb")
-    assert result.returncode != 0 and "wrong sum" in result.stdout + result.stderr
+@pytest.mark.parametrize("total", [2, 3])
+def test_a_failing_notebook_is_noticed(total, tmp_path):
+    cells = [nbformat.v4.new_code_cell(f"assert 1 + 1 == {total}")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "sum.ipynb")
+    assert passes(tmp_path / "sum.ipynb") == (total == 2)
 
 
 def modules(root):

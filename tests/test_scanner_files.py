@@ -351,4 +351,4 @@ def test_the_viewer_opens_them():
         viewer = colada.Viewer(data, "sense", acceleration=2, **options)
         images = viewer.images
         viewer.close()
-        assert viewer.view.error is None and error(images["sense"], images["zero-filled"]) > 0.01
+        assert not viewer.status["error"] and error(images["sense"], images["zero-filled"]) > 0.01

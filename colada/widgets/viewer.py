@@ -18,7 +18,6 @@ import numpy as np
 from ..data.magnitude import demo_scan
 from ..data.scan import Scan
 from ..errors import ColadaError, SkippedFile, lookup, printable
-from ..evaluation.lesions import Lesion
 from ..evaluation.scoring import ALL_MODELS, Models, load_models
 from ..files import PathLike
 from ..formats.loading import Data, load_all
