@@ -17,10 +17,10 @@ from colada.inference.model import SHIPPED
 VARIETY: dict[str, Any] = {
     "accelerations": (2, 2, 3, 4, 4, 4, 5, 6, 8, 8, 10, 10),
     "coils": (1, 1, 1, 1, 1, 2, 4, 4, 4, 4, 6, 8, 8, 8, 8, 12),
-    "masks": ("random",) * 9
+    "masks": ("random",) * 8
     + ("regular",) * 4
-    + ("variable-density", "equispaced") * 2
-    + ("center", "gaussian", "poisson"),
+    + ("variable-density", "equispaced", "gaussian") * 2
+    + ("center", "poisson"),
     "vary_masks": True,
     "loss": "log-mse",
 }
