@@ -74,6 +74,8 @@ class Request:
             if name != "zero-filled" and not self.panels.peek((self.settings, model))
         ]
         self.draw(*(name for name in self.shown if name not in self.waiting))
+        if not self.waiting:
+            self.done.set()  # the worker may be busy with a position ahead, which nobody should wait for
 
     def draw(self, *names: str) -> None:
         for name in names:
