@@ -1120,6 +1120,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'colada/physics/variation.py'),
                                           'colada.physics.variation.coil_noise': ( 'api/physics/variation.html#coil_noise',
                                                                                    'colada/physics/variation.py'),
+                                          'colada.physics.variation.faded': ( 'api/physics/variation.html#faded',
+                                                                              'colada/physics/variation.py'),
                                           'colada.physics.variation.random_coils': ( 'api/physics/variation.html#random_coils',
                                                                                      'colada/physics/variation.py'),
                                           'colada.physics.variation.random_kspace': ( 'api/physics/variation.html#random_kspace',
