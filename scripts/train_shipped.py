@@ -25,8 +25,6 @@ VARIETY: dict[str, Any] = {
     "loss": "log-mse",
 }
 
-WIDTHS = {"paper": {"widths": (16, 32, 64, 128)}}  # with a fifth level, the shipped weights would pass 32 MB
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -42,7 +40,7 @@ def main() -> None:
     name, steps = arguments.model, arguments.steps
 
     if arguments.from_scratch:
-        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY, **WIDTHS.get(name, {}))
+        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY)
     else:
         start = colada.load_model(name, "cpu")
         seen = start.record["slices_seen"]  # as the seed, it gives each leg examples of its own
