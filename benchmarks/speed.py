@@ -1,6 +1,7 @@
 """Times colada beside the fastmri package and BART in one run, and writes the table in docs/speed.md."""
 
 import os
+import statistics
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -91,12 +92,15 @@ def row(work: str, peer: str, ours: float, theirs: float, target: str, unit: str
 def inference(big: Path, more: Path, single: Path) -> list[list[str]]:
     model, varnet, unet = colada.load_model(), VarNet().to(DEVICE).eval(), Unet(1, 1).to(DEVICE).eval()
 
-    def from_file(path: Path, kind: str = "random") -> float:
-        return seconds(lambda: model.reconstruct(colada.load(path).select([0]).undersample(4, kind)), 4)
+    def from_file(path: Path, kind: str = "random", **environment: str) -> float:
+        with patch.dict(os.environ, environment):
+            return seconds(lambda: model.reconstruct(colada.load(path).select([0]).undersample(4, kind)), 1)
 
-    ours, regular, coils = from_file(big), from_file(big, "regular"), from_file(more)
-    with patch.dict(os.environ, COLADA_FLOAT32="1"):
-        plain = from_file(big)
+    rounds = [  # in turns, so that a slow spell of the machine does not fall on one case alone
+        (from_file(big), from_file(big, "regular"), from_file(more), from_file(big, COLADA_FLOAT32="1"))
+        for _ in range(5)
+    ]
+    ours, regular, coils, plain = map(statistics.median, zip(*rounds))
     whole, cropped = (seconds(partial(varnet, *varnet_inputs(big, each)), 8) for each in (False, True))
     bart = min(bart_seconds(colada.load(big).undersample(4, "regular")) for _ in range(2))
     theirs = seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE)))
