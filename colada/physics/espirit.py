@@ -8,13 +8,13 @@ __all__ = ['CALIBRATION', 'CUT_OFF', 'KERNEL', 'GRID', 'ITERATIONS', 'AIR', 'FOL
 
 # %% ../../nbs/api/physics/espirit.ipynb #81bd92d9
 import math
+from collections import deque
 from itertools import product
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from colada.physics.coils import (
     along_rows,
@@ -30,44 +30,53 @@ from .measurement import Measurement
 CALIBRATION = 24  # samples along each axis, at most
 
 
-def _measured_around(mask: np.ndarray, row: int, column: int) -> list[np.ndarray]:
-    """The rows and columns of a rectangle without gaps that grows from a sample of `mask`, in FFT order."""
-    spans = [[row], [column]]
-    for _, axis, side in product(range(CALIBRATION), (1, 0) if len(mask) > 1 else (1,), (-1, 1)):
-        wider = list(spans)
-        wider[axis] = [spans[axis][0] - 1, *spans[axis]] if side < 0 else [*spans[axis], spans[axis][-1] + 1]
-        if len(wider[axis]) <= min(CALIBRATION, mask.shape[axis]):
-            spans = wider if mask.take(wider[0], 0, mode="wrap").take(wider[1], 1, mode="wrap").all() else spans
-    return [np.array(span) % size for span, size in zip(spans, mask.shape)]
+def _measured_around(mask: np.ndarray, echo: list[int]) -> list[range]:
+    """The rows and columns of a rectangle without gaps that grows from the `echo` in `mask`, as signed frequencies."""
+    reach = np.arange(-CALIBRATION, CALIBRATION + 1)
+    near = mask.take(echo[0] + reach, 0, mode="wrap").take(echo[1] + reach, 1, mode="wrap")
+    spans, sides = [slice(CALIBRATION, CALIBRATION + 1)] * 2, deque(product((1, 0), (0, 1)))
+    while sides:
+        (axis, after), wider = sides.popleft(), list(spans)
+        wider[axis] = span = slice(spans[axis].start - 1 + after, spans[axis].stop + after)
+        if span.stop - span.start <= min(CALIBRATION, mask.shape[axis]) and near[tuple(wider)].all():
+            spans = wider
+            sides.append((axis, after))
+    return [range(middle - CALIBRATION, middle + CALIBRATION + 1)[span] for middle, span in zip(echo, spans)]
+
+
+def _taken(kspace: Tensor, first: Tensor, axis: int) -> Tensor:
+    """From each slice of `kspace`, the samples along `axis` that follow its `first`."""
+    index = (first[:, None] + torch.arange(CALIBRATION, device=first.device)) % kspace.shape[axis]
+    return kspace.take_along_dim(index[:, None, None].movedim(-1, axis), axis)
 
 
 def calibration_blocks(measurement: Measurement) -> tuple[list[Tensor], int]:
     """Each slice's block (coils, rows, lines), and how many rows of pixels one period of its frequencies spans."""
-    height, width = measurement.kspace.shape[-2:]
-    lines_only = len(measurement.dims) == 1
-    period = max(height * 5 // 4, width) if lines_only else height
-    blocks = []
-    for kspace, mask, row, column in zip(measurement.kspace, measurement.mask.cpu(), *find_echo(measurement)):
-        rows, lines = _measured_around(mask[0].numpy(), int(row), int(column))
-        block = kspace[..., lines]
-        if lines_only:
-            block, count = torch.fft.fft(block, period, dim=1), min(CALIBRATION, period)
-            rows = (int(block.abs().square().sum((0, 2)).argmax()) + np.arange(count) - count // 2) % period
-        blocks.append(block[:, rows])
-    return blocks, period
+    (height, width), echoes = measurement.kspace.shape[-2:], torch.cat(find_echo(measurement), 1).flatten(1)
+    spans = list(map(_measured_around, measurement.mask[:, 0].numpy(force=True), echoes.tolist()))
+    top, left = echoes.new_tensor([[span.start for span in pair] for pair in spans]).T
+    blocks, period, sizes = _taken(measurement.kspace, left, -1), height, [list(map(len, pair)) for pair in spans]
+    if len(measurement.dims) == 1:
+        period = max(height * 5 // 4, width)
+        blocks, count = torch.fft.fft(blocks, period, dim=-2), min(CALIBRATION, period)
+        top = torch.view_as_real(blocks).square().sum((1, 3, 4)).argmax(1) - count // 2
+        sizes = [[count, lines] for _, lines in sizes]
+    return [block[:, :rows, :lines] for block, (rows, lines) in zip(_taken(blocks, top, -2), sizes)], period
 
 # %% ../../nbs/api/physics/espirit.ipynb #fe374934
 CUT_OFF = 5e-6  # τ, as a share of the patches' energy, unless the scan is noisier
 
 
 def soft_projector(patches: Tensor) -> Tensor:
-    """P for `patches`, one in each column."""
-    patches = patches / torch.view_as_real(patches).norm().clamp(min=1e-20)
-    covariance, identity = patches @ patches.mH, torch.eye(len(patches), device=patches.device)
+    """P for each matrix of `patches` (batch, size, count). Rows and columns of zeros count for nothing."""
+    patches = patches / torch.view_as_real(patches).square().sum((1, 2, 3)).sqrt().clamp(min=1e-20).view(-1, 1, 1)
+    covariance, identity = patches @ patches.mH, torch.eye(patches.shape[1], device=patches.device)
     rest = torch.cholesky_inverse(torch.linalg.cholesky(covariance / CUT_OFF + identity))
-    noise = CUT_OFF * (1 / rest.diagonal().real.mean() - 1)
-    if noise > 2 * CUT_OFF:
-        rest = torch.cholesky_inverse(torch.linalg.cholesky(covariance / (3 * noise) + identity))
+    used = covariance.diagonal(0, 1, 2) != 0
+    noise = CUT_OFF * (used.sum(1) / (rest.diagonal(0, 1, 2).real * used).sum(1) - 1)
+    if (noisy := noise > 2 * CUT_OFF).any():
+        cut_off = 3 * noise[noisy, None, None]
+        rest[noisy] = torch.cholesky_inverse(torch.linalg.cholesky(covariance[noisy] / cut_off + identity))
     return identity - rest
 
 # %% ../../nbs/api/physics/espirit.ipynb #d722ea47
@@ -82,16 +91,27 @@ def _waves(frequencies: Tensor, size: int, period: int) -> Tensor:
     return torch.exp(2j * math.pi / period * pixels[:, None] * frequencies.flatten())
 
 
-def pixel_matrices(block: Tensor, shape: tuple[int, int], period: int) -> Tensor:
-    """G (grid rows, grid columns, coils, coils) of a calibration `block`, for an image of `shape`."""
-    coils, (tall, wide) = len(block), (min(max(size // 2, 1), KERNEL) for size in block.shape[1:])
-    patches = block.unfold(1, tall, 1).unfold(2, wide, 1).permute(3, 4, 0, 1, 2).reshape(tall * wide * coils, -1)
-    projector = soft_projector(patches).reshape(tall, wide, coils, tall, wide, coils)
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    """`tensors` as one batch, each followed by zeros on the axes where another is longer."""
+    batch = tensors[0].new_zeros(len(tensors), *map(max, zip(*(each.shape for each in tensors))))
+    for place, each in zip(batch, tensors):
+        place[tuple(map(slice, each.shape))] = each
+    return batch
 
-    y, x = (torch.arange(size, device=block.device) for size in (tall, wide))
+
+def pixel_matrices(blocks: list[Tensor], shape: tuple[int, int], period: int) -> Tensor:
+    """G (batch, grid rows, grid columns, coils, coils) of calibration `blocks`, for images of `shape`."""
+    windows = [[min(max(size // 2, 1), KERNEL) for size in block.shape[1:]] for block in blocks]
+    patches = _stacked([block.unfold(1, tall, 1).unfold(2, wide, 1) for block, (tall, wide) in zip(blocks, windows)])
+    batch, coils, _, _, tall, wide = patches.shape
+    projector = soft_projector(patches.permute(0, 4, 5, 1, 2, 3).reshape(batch, tall * wide * coils, -1))
+    projector = projector / projector.real.new_tensor(windows).prod(1).view(-1, 1, 1)
+
+    y, x = (torch.arange(size, device=patches.device) for size in (tall, wide))
     down, across = _waves(y[:, None] - y, shape[0], period), _waves(x[:, None] - x, shape[1], shape[1])
-    by_shift = projector.permute(0, 3, 1, 4, 2, 5).reshape(tall * tall, -1) / (tall * wide)
-    return (across @ (down @ by_shift).unflatten(1, (wide * wide, -1))).unflatten(-1, (coils, coils))
+    by_shift = projector.reshape(batch, *(tall, wide, coils) * 2).permute(0, 1, 4, 2, 5, 3, 6)
+    by_row = down @ by_shift.reshape(batch, tall * tall, -1)
+    return (across @ by_row.unflatten(2, (wide * wide, -1))).unflatten(-1, (coils, coils))
 
 # %% ../../nbs/api/physics/espirit.ipynb #5d15ffd9
 ITERATIONS = 10
@@ -111,42 +131,45 @@ def _leading(matrices: Tensor, vectors: Tensor, other: Tensor | None = None) -> 
 
 
 def _enlarged(vectors: Tensor, weight: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Coarse unit `vectors` (h, w, coils) as maps (coils, *shape) of the length `weight` (h, w, 1)."""
-    flat = vectors.flatten(0, 1)
-    common = torch.linalg.eigh(flat.mT @ flat.conj()).eigenvectors[:, -1]
-    vectors = vectors * (vectors.conj() @ common).sgn()[..., None]  # one phase for all, or neighbours would cancel
+    """Coarse unit `vectors` (batch, h, w, coils) as maps (batch, coils, *shape) of the length `weight`."""
+    flat = vectors.flatten(1, 2)
+    common = torch.linalg.eigh(flat.mT @ flat.conj()).eigenvectors[:, None, None, :, -1]
+    vectors = vectors * (vectors.conj() * common).sum(-1, keepdim=True).sgn()  # or neighbours would cancel
     down, across = (
         F.interpolate(torch.eye(few, device=flat.device)[None, None], (many, few), mode="bicubic")[0, 0]
-        for few, many in zip(vectors.shape, shape)
+        for few, many in zip(vectors.shape[1:], shape)
     )
-    maps = along_rows(down, vectors.permute(2, 0, 1) @ (across.T + 0j))
-    return unit_length(maps[None], (down @ weight[..., 0].clamp(0, 1) @ across.T).clamp(0, 1))[0]
+    maps = along_rows(down, vectors.movedim(-1, 1) @ (across.T + 0j))
+    return unit_length(maps, (down @ weight.movedim(-1, 1).clamp(0, 1) @ across.T).clamp(0, 1))
 
 
-def _sets(block: Tensor, shape: tuple[int, int], period: int) -> list[Tensor]:
-    """One or two sets of maps (coils, *shape)."""
-    matrices = pixel_matrices(block, shape, period)
-    y, x = (torch.arange(size, device=block.device) for size in block.shape[1:])
-    down, across = (
-        _waves(index, size, length) * torch.sin(math.pi * (index + 0.5) / len(index))
-        for index, size, length in zip((y, x), shape, (period, shape[1]))
-    )
-    blurred = (down @ block @ across.T).permute(1, 2, 0).contiguous()
+def _blurred(blocks: list[Tensor], shape: tuple[int, int], period: int) -> Tensor:
+    """The coil images (batch, grid rows, grid columns, coils) of the tapered `blocks`."""
+    padded = _stacked(blocks)
+    y, x = (torch.arange(size, device=padded.device) for size in padded.shape[2:])
+    tall, wide = y.new_tensor([block.shape[1:] for block in blocks]).T[..., None, None, None]
+    tapered = padded * torch.sin(math.pi * (y[:, None] + 0.5) / tall) * torch.sin(math.pi * (x + 0.5) / wide)
+    return (_waves(y, shape[0], period) @ tapered @ _waves(x, shape[1], shape[1]).T).movedim(1, -1).contiguous()
+
+
+def _sets(blocks: list[Tensor], period: int, shape: tuple[int, int]) -> Tensor:
+    """Maps (sets × batch, coils, *shape). A slice that does not fold over has zeros in any second set."""
+    matrices, blurred = pixel_matrices(blocks, shape, period), _blurred(blocks, shape, period)
     first, values = _leading(matrices, blurred)
-    sets = [_enlarged(first, (values - AIR) / 0.2, shape)]
-    if min(block.shape[1:]) >= 2 * KERNEL:  # a smaller window cannot tell a fold from its own blur
+    maps = _enlarged(first, (values - AIR) / 0.2, shape)
+    large = [min(block.shape[1:]) >= 2 * KERNEL for block in blocks]  # a smaller window blurs as a fold does
+    if any(large):
         second, values = _leading(matrices, matrices.sum(-1), first)
         power = torch.view_as_real(blurred).square().sum((-2, -1))[..., None]
-        if (power * (values > FOLDED)).sum() > FOLDED_SHARE * power.sum():
-            sets.append(_enlarged(second, (values - FOLDED) / 0.2 + 1, shape))
-    return sets
+        folds = (power * (values > FOLDED)).sum((1, 2, 3)) > FOLDED_SHARE * power.sum((1, 2, 3))
+        if (folds := folds & folds.new_tensor(large)).any():
+            return torch.cat([maps, _enlarged(second, ((values - FOLDED) / 0.2 + 1) * folds.view(-1, 1, 1, 1), shape)])
+    return maps
 
 # %% ../../nbs/api/physics/espirit.ipynb #a49757a6
 def _from_blocks(blocks: list[Tensor], period: int, shape: tuple[int, int]) -> Tensor:
-    """Maps (sets × batch, coils, *shape). A slice that does not fold over has zeros in any second set."""
     with torch.autocast(blocks[0].device.type, enabled=False):
-        sets = pad_sequence([torch.stack(_sets(block, shape, period)) for block in blocks])
-    return sets.flatten(0, 1)
+        return _sets(blocks, period, shape)
 
 
 def _phased(maps: Tensor, measurement: Measurement) -> Tensor:
