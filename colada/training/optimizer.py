@@ -6,6 +6,7 @@
 __all__ = ['rate_factor', 'orthogonalized', 'Muon', 'Optimizer']
 
 # %% ../../nbs/api/training/optimizer.ipynb #d3dc152a
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,16 +21,16 @@ def rate_factor(step: int, steps: int) -> float:
     return min((step + 1) / min(50, 1 + steps / 15), 1, (1 - step / steps) / 0.7)
 
 # %% ../../nbs/api/training/optimizer.ipynb #c26502e9
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular values between about 0.7 and 1.2."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-7)
-    with fast_precision(matrix.device):
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """`matrices` (batch, rows, columns) with their singular values between about 0.7 and 1.2."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalized(matrices.mT).mT
+    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
+    with fast_precision(matrices.device):
         for _ in range(5):
-            gram = matrix @ matrix.T
-            matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix.float()
+            gram = matrices @ matrices.mT
+            matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), matrices, beta=3.4445)
+    return matrices.float()
 
 
 class Muon(torch.optim.Optimizer):
@@ -40,12 +41,16 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
+        (group,), alike = self.param_groups, defaultdict(list)  # kernels of one shape are done together
         for kernel in (each for each in group["params"] if each.grad is not None):
-            gradient = kernel.grad.movedim(1, -1).flatten(1)
-            momentum = self.state[kernel].setdefault("momentum_buffer", torch.zeros_like(gradient)).lerp_(gradient, 0.1)
-            update = orthogonalized(gradient.lerp(momentum, 0.9)).reshape(kernel.movedim(1, -1).shape)
-            kernel.movedim(1, -1).sub_(update, alpha=group["lr"] * 0.2 * max(gradient.shape) ** 0.5)
+            if not (state := self.state[kernel]):
+                state["momentum_buffer"] = torch.zeros_like(kernel.movedim(1, -1).flatten(1))
+            alike[kernel.shape].append((kernel.movedim(1, -1), kernel.grad.movedim(1, -1).flatten(1), *state.values()))
+        for kernels, gradients, momenta in (zip(*each) for each in alike.values()):
+            torch._foreach_lerp_(momenta, gradients, 0.1)
+            updates = orthogonalized(torch.stack(gradients).lerp(torch.stack(momenta), 0.9))
+            rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+            torch._foreach_sub_(kernels, updates.reshape(-1, *kernels[0].shape).unbind(), alpha=rate)
 
 # %% ../../nbs/api/training/optimizer.ipynb #644687b1
 class Optimizer:
