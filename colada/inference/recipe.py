@@ -36,6 +36,7 @@ class CommonKeys(BaseModel, frozen=True, extra="allow"):
     # From magnitude images
     coils: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_COILS)], ...], SOME] = (1,)
     strips: Annotated[int, Field(ge=1, le=16)] = 1  # a slice's pixels come from this many slices
+    reuse: Annotated[int, Field(ge=1, le=16)] = 1  # steps that share one simulation, with other masks
     # Stage 1
     pretrain_steps: NonNegativeInt = 1000
     pretrain_batch_size: PositiveInt = 4

@@ -56,6 +56,9 @@ def record_of(corpus: Corpus, model: Model) -> dict[str, Any]:
     for scan in partial + corpus.validation if model.network.magnitude_only else []:
         if not scan.fully_sampled:
             raise ColadaError(f"{scan.name}: has no reference, which {recipe.network} needs; use colada, paper or d5c5")
+    for scan in corpus.scans if recipe.reuse > 1 else []:
+        if not (scan.fully_sampled and isinstance(scan.source, Simulated)):
+            raise ColadaError(f"{scan.name}: holds k-space of its own, and reuse is for magnitude images; leave it out")
     rates = [scan.acceleration * factor for scan in partial for factor in recipe.thinning]
     shapes = {
         (scan.slice_shape[1:], len(scan.support)): scan for scan in complete + corpus.validation if scan.fully_sampled

@@ -45,6 +45,15 @@ class Examples:
         known = replace(known, maps=self.maps)
         return [known.keep(view | self.padding) for view in self.views.unbind(1)], known
 
+    def with_masks_passed_on(self, places: int) -> "Examples":
+        """These fully sampled slices, each under the masks of one that is `places` before it."""
+        known, views, padding = (masks.roll(places, 0) for masks in (self.known, self.views, self.padding))
+        return replace(self, known=known, views=views, padding=padding)
+
+    def pin_memory(self) -> "Examples":
+        """A `DataLoader` calls this, so that the samples reach a GPU faster."""
+        return replace(self, kspace=self.kspace.pin_memory())
+
 
 def _example(
     kspace: Tensor,
