@@ -10,14 +10,13 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ..errors import ColadaError
 from ..hardware import channels_last, fast_precision
 from .backbones import Widths, build_backbone
 from .consistency import DataConsistency, consistent_coil_images
 from .encoder import standardize
 from .paper import cascade
 from .reconstructor import Reconstructor
-from ..physics.coils import estimate_sensitivities
+from ..physics.coils import center_window, estimate_sensitivities
 from ..physics.compression import on_principal_coils
 from ..physics.espirit import espirit
 from ..physics.fourier import to_kspace
@@ -66,13 +65,13 @@ class VarNet(Reconstructor):
         self.network = channels_last(models.VarNet(cascades, sens_chans=8, sens_pools=4, chans=18, pools=4))
 
     def predict(self, measurement: Measurement) -> Tensor:
-        if len(measurement.dims) == 2:
-            raise ColadaError("VarNet takes line masks only; choose another mask or model")
-        mask = torch.fft.fftshift(measurement.mask, -1)
+        mask = torch.fft.fftshift(measurement.mask, (-2, -1))
+        # It finds the centre lines in a mask's first row, which a 2D pattern does not have.
+        lines = int(center_window(measurement).any(-2).sum(-1).min()) if len(measurement.dims) == 2 else None
         kspace = torch.view_as_real(to_kspace(measurement.coil_images) * mask)
         dead = (kspace == 0).flatten(2).all(2)[..., None, None, None]  # VarNet would divide by their zero spread
         with fast_precision(kspace.device):
-            return self.network(kspace + 1e-9 * (dead & mask[..., None]), mask[..., None])[:, None]
+            return self.network(kspace + 1e-9 * (dead & mask[..., None]), mask[..., None], lines)[:, None]
 
 # %% ../../nbs/api/models/baselines.ipynb #1b96f52f
 class Sense(Reconstructor):
