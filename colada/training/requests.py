@@ -27,6 +27,8 @@ def _requested(recipe: Recipe | PathLike | None, init: Model | None) -> Recipe:
     kept = {key: getattr(init.recipe, key) for key in ("network", "loss", "strips", "temperature")}
     tuning = Recipe(**kept, **init.recipe.settings, **FINE_TUNING)
     bases = {name: each.change(**FINE_TUNING) for name, each in RECIPES.items()}
+    if (name := init.recipe.network) in bases:  # the weights decide the network's shape
+        bases[name] = Recipe(**dict(bases[name]) | init.recipe.settings)
     return tuning if recipe is None else load_recipe(recipe, bases, tuning)
 
 
