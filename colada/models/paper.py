@@ -40,7 +40,7 @@ class Paper(TwoStage):
     def __init__(
         self,
         backbone: str = "fastmri",
-        widths: Widths = (16, 32, 64, 128, 256),
+        widths: Widths = (16, 32, 64, 128),
         cascades: PositiveInt = 5,
         encoder: Literal["magnitude", "none"] = "magnitude",
     ) -> None:
