@@ -84,6 +84,25 @@ def arm_data(arm: str, scans: list[Scan], center_fraction: float | None = None) 
     return special.get(arm, (scans, None))
 
 
+def _check_scorable(scans: list[Scan], center_fraction: float | None) -> None:
+    for scan in scans:
+        if not scan.fully_sampled:
+            raise ColadaError(
+                f"{scan.name}: is undersampled, and a study needs references to compare with; leave it out"
+            )
+        scan.undersample(16, center_fraction=center_fraction)
+
+
+def _conditions(parts: Sequence[str], size: int | None, held_out: list[Scan]) -> str:
+    return (
+        "The paper's two controls saw only as many as its stage 2. " * ("pretraining" in parts)
+        + (f"Images were resized to {size}×{size}. " if size else "")
+        + ("K-space is simulated. " if any(scan.simulated for scan in held_out) else "")
+        + "No arm was trained at 16X. Lesion rows give the share of contrast kept; "
+        + "other robustness rows give PSNR, for noise and mask at 10X."
+    )
+
+# %% ../../nbs/api/evaluation/studies.ipynb #f131ad49
 def study(
     data: Data,
     val: Data,
@@ -110,12 +129,7 @@ def study(
         for each in load_sets([data, val], out, coils=coils, **options)
     )
     check_apart(scans, held_out)
-    for scan in scans + held_out:
-        if not scan.fully_sampled:
-            raise ColadaError(
-                f"{scan.name}: is undersampled, and a study needs references to compare with; leave it out"
-            )
-        scan.undersample(16, center_fraction=center_fraction)  # if it cannot be scored, say so before training
+    _check_scorable(scans + held_out, center_fraction)
 
     scored, stressed = [], []
     for seed in range(seeds):
@@ -134,18 +148,10 @@ def study(
             stressed.append(robustness(held_out, main).assign(training_seed=seed))
 
     about = (
-        f"Each arm saw {steps * batch_size:,} slices from {len(scans)} scans, with {seeds} seed(s), "
-        + f"and was scored on {len(held_out)} others. "
-        + "The paper's two controls saw only as many as its stage 2. " * ("pretraining" in parts)
-        + (f"Images were resized to {size}×{size}. " if size else "")
-        + ("K-space is simulated. " if any(scan.simulated for scan in held_out) else "")
-        + "No arm was trained at 16X. Lesion rows give the share of contrast kept; "
-        + "other robustness rows give PSNR, for noise and mask at 10X."
+        f"Each arm saw {steps * batch_size:,} slices from up to {len(scans)} scans, with {seeds} seed(s), "
+        f"and was scored on {len(held_out)} others. {_conditions(parts, size, held_out)}"
     )
-    result = Study(
-        about,
-        pandas.concat(scored, ignore_index=True),
-        pandas.concat(stressed, ignore_index=True) if stressed else None,
-    )
+    stress = pandas.concat(stressed, ignore_index=True) if stressed else None
+    result = Study(about, pandas.concat(scored, ignore_index=True), stress)
     result.save(folder)
     return result
