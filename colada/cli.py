@@ -53,7 +53,7 @@ FILES: Options = {
 
 # %% ../nbs/api/cli.ipynb #5229781d
 MODELS_AND_MASKS: Options = {
-    "--model": {"help": "a run folder, a weights file, or colada (default), unet, d5c5, sense, zero-filled"},
+    "--model": {"help": "a run folder, a weights file, or colada (default), paper, unet, d5c5, sense, zero-filled"},
     "--model...": {
         "dest": "models",
         "metavar": "MODEL",

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import colada
-from colada.evaluation.studies import TABLE, arm_recipe
+from colada.evaluation.studies import arm_recipe
 from colada.inference.model import SHIPPED
 
 # One set of weights must serve any scanner, so every model sees many coil counts and kinds of mask. Never 16X.
@@ -23,35 +23,36 @@ VARIETY: dict[str, Any] = {
     + ("center", "poisson"),
     "vary_masks": True,
     "loss": "log-mse",
+    "reuse": 4,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="magnitude images to train on")
-    parser.add_argument("--model", choices=TABLE, default="colada")
+    parser.add_argument("--model", choices=SHIPPED, default="colada")
     parser.add_argument("--from-scratch", action="store_true", help="start anew, with stage 1")
-    parser.add_argument("--steps", type=int, default=4000, help="of both stages together")
-    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=2500, help="of both stages together")
+    parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--learning-rate", type=float, default=1.5e-3, help="of a further leg")
     parser.add_argument("--devices", type=int)
+    parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/shipped"), help="where the runs go")
     arguments = parser.parse_args()
     name, steps = arguments.model, arguments.steps
 
     if arguments.from_scratch:
-        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY)
+        seen, start, recipe = 0, None, arm_recipe(name, steps, arguments.batch_size, **VARIETY, validate_every=steps)
     else:
         start = colada.load_model(name, "cpu")
         seen = start.record["slices_seen"]  # as the seed, it gives each leg examples of its own
         leg = {"steps": steps, "batch_size": arguments.batch_size, "learning_rate": arguments.learning_rate}
         recipe = start.recipe.change(**VARIETY, **leg, pretrain_steps=0, validate_every=steps, seed=seen)
-    model = colada.train(
-        arguments.data, arguments.out / f"{name}-{seen}", recipe, init=start, devices=arguments.devices
-    ).model
+    folder, machines = arguments.out / f"{name}-{seen}", {"devices": arguments.devices, "workers": arguments.workers}
+    model = colada.train(arguments.data, folder, recipe, init=start, **machines).model
     if model.record["best_step"] == 0:
         raise SystemExit("This leg validates no better than its start, so the shipped weights stay.")
-    model.save(SHIPPED["colada"].with_stem(name), torch.float16)
+    model.save(SHIPPED[name], torch.float16)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,13 @@ def test_the_stand_in_keeps_cudas_rules():
 
 @pytest.mark.parametrize(
     ("name", "coils", "kind"),
-    [("colada", 1, "random"), ("colada", 16, "gaussian"), ("unet", 4, "random"), ("d5c5", 4, "regular")],
+    [
+        ("colada", 1, "random"),
+        ("colada", 16, "gaussian"),
+        ("paper", 2, "random"),
+        ("unet", 4, "random"),
+        ("d5c5", 4, "regular"),
+    ],
 )
 def test_a_gpu_gives_the_cpus_images(name, coils, kind, on_gpu):
     scan = colada.phantoms(1, size=48, coils=coils)[0].undersample(4, kind)

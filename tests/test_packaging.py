@@ -30,4 +30,4 @@ def test_the_wheel(tmp_path):
 
     assert (tmp_path / "out/demo/demo.png").exists() and len(list((tmp_path / "lessons").iterdir())) == 8
     assert (site / "colada/py.typed").exists()
-    assert sum(path.stat().st_size for path in (site / "colada/weights").iterdir()) < 24e6
+    assert sum(path.stat().st_size for path in (site / "colada/weights").iterdir()) < 32e6

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..data.scan import Scan
 from ..errors import ColadaError
-from .scoring import ALL_MODELS, Models, load_models
+from .scoring import ALL_MODELS, Models, load_models, unequal_training
 from ..inference.model import load_model
 from ..physics.fourier import center_crop, root_sum_of_squares, to_image, to_kspace
 from ..plotting import Figure
@@ -85,6 +85,7 @@ class Probe:
     true_change: np.ndarray
     images: dict[str, np.ndarray]  # with the lesion
     changes: dict[str, np.ndarray]  # with it, minus without
+    caption: str = ""
 
     @property
     def kept(self) -> dict[str, float]:
@@ -108,6 +109,7 @@ class Probe:
         for axis, title, change in zip(bottom, titles, [self.true_change, *self.changes.values()]):
             axis.imshow(self.scan.upright(change), cmap="RdBu_r", vmin=-reach, vmax=reach)
             axis.set(title=title, xlim=(x - near, x + near), ylim=(y + near, y - near))
+        figure.supxlabel(self.caption, fontsize=8, parse_math=False)
         return figure
 
     def _repr_png_(self) -> bytes:
@@ -123,4 +125,4 @@ def probe(scan: Scan, lesion: Lesion, models: Models = ALL_MODELS, slice: int | 
     ill, true_change = with_lesion(healthy, tissue_of(healthy), lesion)
     images = {name: model.reconstruct(ill)[0] for name, model in loaded.items()}
     changes = {name: images[name] - model.reconstruct(healthy)[0] for name, model in loaded.items()}
-    return Probe(ill, true_change, images, changes)
+    return Probe(ill, true_change, images, changes, unequal_training(loaded))

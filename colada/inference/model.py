@@ -159,7 +159,9 @@ def read_model(path: Path) -> Model:
     return model
 
 # %% ../../nbs/api/inference/model.ipynb #57751b2b
-SHIPPED = {name: Path(str(files("colada")), "weights", f"{name}.safetensors") for name in ("colada", "unet", "d5c5")}
+SHIPPED = {
+    name: Path(str(files("colada")), "weights", f"{name}.safetensors") for name in ("colada", "paper", "unet", "d5c5")
+}
 CLASSICAL = ("zero-filled", "sense")  # these have no weights
 ModelLike = Model | Reconstructor | PathLike
 

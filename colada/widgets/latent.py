@@ -89,7 +89,7 @@ def matrices_html(embeddings: dict[str, Tensor], temperature: float) -> str:
 class LatentExplorer(widgets.VBox):
     """The latent space of `model` before and after pretraining, on up to ten scans of `data` (by default phantoms)."""
 
-    def __init__(self, data: Data | None = None, model: ModelLike = "colada", **options: Any) -> None:
+    def __init__(self, data: Data | None = None, model: ModelLike = "paper", **options: Any) -> None:
         scans = load_all(phantoms(8, slices=1, size=256) if data is None else data, **options)
         self.scans = [scan.select([len(scan) // 2]) for scan in scans[:10]]
         if len(self.scans) < 2:  # one volume: compare its slices

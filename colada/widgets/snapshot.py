@@ -14,6 +14,7 @@ from typing import Any
 
 from ..data.scan import stem
 from ..evaluation.figures import Comparison, comparison_figure, save_figure
+from ..evaluation.scoring import unequal_training
 from ..files import PathLike
 from ..inference.model import Model
 from ..physics.given_masks import given_mask
@@ -51,7 +52,7 @@ def save_view(
     images = {name: frame.image for name, frame in shown.items()}
     bounds = {name: frames.bound(settings, model)[0] for name, model in models.items() if uncertain}
     mask, label = measured.upright_kspace(measured.mask()), f"{measured.acceleration:.3g}X"
-    lines = [_in_words(facts), _in_words(asdict(look))]
+    lines = [_in_words(facts), _in_words(asdict(look)), unequal_training(models)]
     if settings.lesion:
         lines.append("lesion kept: " + ", ".join(f"{name} {frame.kept:.0%}" for name, frame in shown.items()))
     style = {"grey": look.grey, "error_range": look.error_range, "region": look.region(next(iter(images.values())))}

@@ -6,12 +6,13 @@
 __all__ = ['spread_figure', 'StressTest', 'stress_test']
 
 # %% ../../nbs/api/widgets/stress.ipynb #9c4abdb3
+from html import escape
 from typing import Any
 
 import ipywidgets as widgets
 from pandas import DataFrame
 
-from ..evaluation.scoring import ALL_MODELS, Models
+from ..evaluation.scoring import ALL_MODELS, Models, unequal_training
 from ..evaluation.sweep import ACQUIRED, USUAL, summary_of, sweep, trials_of
 from ..formats.loading import Data
 from ..physics.given_masks import Mask
@@ -23,7 +24,7 @@ from .viewer import Viewer
 # %% ../../nbs/api/widgets/stress.ipynb #bcee2e9f
 def spread_figure(scores: DataFrame, acceleration: float) -> Figure:
     """For each model, each mask seed's mean PSNR at both accelerations, and the PSNR of slices as acquired."""
-    figure, names, drawn = Figure(4.6, 3), list(scores["model"].unique()), scores["mask"] != ACQUIRED
+    figure, names, drawn = Figure(5.2, 3), list(scores["model"].unique()), scores["mask"] != ACQUIRED
     means = scores[drawn].groupby(["acceleration", "model", "seed"])["psnr"].mean()
     groups = {f"{rate:g}X": means[rate] for rate in (USUAL, acceleration) if drawn.any()}
     groups |= {"slices as acquired": scores[~drawn].set_index("model")["psnr"]} if not drawn.all() else {}
@@ -49,6 +50,7 @@ class StressTest(widgets.VBox):
         self.buttons = widgets.GridBox(layout={"grid_template_columns": "repeat(auto-fill, minmax(260px, 1fr))"})
         table = self.summary.style.format(precision=2, na_rep="").format_index(escape="html")
         table = table.set_table_styles([{"selector": "td, th", "props": "padding: 0 .6em; text-align: right"}])
+        table = table.set_caption(escape(unequal_training(viewer.models)))
         layout = {"width": "400px", "max_width": "100%", "object_fit": "contain"}
         shown = widgets.Image(value=self.figure().png(130), layout=layout), widgets.HTML(table.to_html())
         super().__init__([widgets.HBox(shown, layout={"flex_flow": "row wrap"}), self.model, self.buttons, viewer])
