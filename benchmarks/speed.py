@@ -102,14 +102,12 @@ def inference(big: Path, more: Path, single: Path) -> list[list[str]]:
     ]
     ours, regular, coils, plain = map(statistics.median, zip(*rounds))
     whole, cropped = (seconds(partial(varnet, *varnet_inputs(big, each)), 8) for each in (False, True))
-    bart = min(bart_seconds(colada.load(big).undersample(4, "regular")) for _ in range(2))
     theirs = seconds(partial(unet, torch.rand(1, 1, 320, 320, device=DEVICE)))
     rows = [
         row("16 coils, 640×320, file to image", "VarNet, forward only", ours, whole, "30×"),
         row("the same", "VarNet, readout already cropped", ours, cropped, "14×"),
         row("the same, in float32", "VarNet, forward only", plain, whole, "22×"),
-        row("the same, every 4th line", "BART's `ecalib` and `pics`, cropped", regular, bart, "15×"),
-        row("the same, random lines", "our own time for 32 coils", ours, coils, "at most 1.3×"),
+        row("the same", "our own time for 32 coils", ours, coils, "at most 1.3×"),
         row("one coil, 320×320, file to image", "U-Net, forward only", from_file(single), theirs, "1×"),
     ]
     if DEVICE.type == "cuda":
@@ -118,6 +116,9 @@ def inference(big: Path, more: Path, single: Path) -> list[list[str]]:
         torch.set_float32_matmul_precision("highest")
         volume = seconds(lambda: model.reconstruct(colada.load(big).undersample(4))) / len(colada.load(big))
         rows.append(row("the volume's slices", "VarNet with TF32 and torch.compile", volume, compiled, ""))
+    else:
+        bart = min(bart_seconds(colada.load(big).undersample(4, "regular")) for _ in range(2))
+        rows.insert(4, row("the same, every 4th line", "BART's `ecalib` and `pics`, cropped", regular, bart, "15×"))
 
     measurement = colada.load(big).undersample(4).measure(0, DEVICE).normalized()[0]
     maps, (kspace, mask) = estimate_sensitivities(measurement), varnet_inputs(big, cropped=True)
@@ -168,4 +169,5 @@ if __name__ == "__main__":
         rows = inference(big, brain_file(Path(one, "more.h5"), coils=32), single) + training(big)
     note = f"{hardware()} Peers run as published, in float32. "
     note += f"Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
-    publish("speed.md", DEVICE.type, [["Work", "colada", "Peer", "Peer's", "Ratio", "Target"], *rows], note)
+    table = [["Work", "colada", "Peer", "Peer's", "Ratio", "Target"], *rows]
+    publish("speed.md", DEVICE.type, table if DEVICE.type == "cpu" else [line[:-1] for line in table], note)
