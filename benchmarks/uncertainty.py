@@ -14,7 +14,7 @@ from colada.inference.metrics import scores
 from colada.inference.uncertainty import error_spread
 from colada.training.batches import Batches
 
-OTHERS = ("zero-filled", "sense", "unet", "d5c5")
+OTHERS = ("zero-filled", "sense", "unet", "d5c5", "paper")
 
 
 def head_of(reference: np.ndarray) -> np.ndarray:
