@@ -29,9 +29,9 @@ def trained(name: str, data: Path, out: Path) -> colada.Model:
 
 def mean_psnr(model: colada.Model, data: Path) -> dict[str, float]:
     """On the real brains and the simulated validation volumes."""
-    row = {}
+    row, brains = {}, real_brains(data)
     for case in ("every 4th", "random 4X", "random 10X"):
-        pairs = [(scan.reference(), model.reconstruct(scan.undersample(*CASES[case]))) for scan in real_brains(data)]
+        pairs = [(scan.reference(), model.reconstruct(scan.undersample(*CASES[case]))) for scan in brains]
         row[f"real, {case}"] = fmean(scores(*pair)["psnr"] for pair in pairs)
     for title, coils in (("1 coil", 1), ("8 coils", 8)):
         means = colada.evaluate(data / "val", model, coils=coils).groupby("acceleration")["psnr"].mean()
