@@ -17,6 +17,7 @@ from peers import bart_seconds
 from torch import Tensor, nn
 
 import colada
+from colada.hardware import uses_bfloat16
 from colada.models.consistency import mismatch
 from colada.physics.coils import estimate_sensitivities
 from colada.physics.fourier import to_kspace
@@ -167,7 +168,8 @@ if __name__ == "__main__":
         big = brain_file(Path(many, "big.h5"), slices=16 if DEVICE.type == "cuda" else 4)
         single = brain_file(Path(one, "single.h5"), coils=1, size=(320, 320))
         rows = inference(big, brain_file(Path(one, "more.h5"), coils=32), single) + training(big)
-    note = f"{hardware()} Peers run as published, in float32. "
-    note += f"Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
+    name, note = f"{DEVICE.type}-float32", f"{hardware()} Peers run as published, in float32."
+    if uses_bfloat16(DEVICE):
+        name, note = DEVICE.type, f"{note} Against float32, our PSNR moves by at most {precision_cost():.3f} dB."
     table = [["Work", "colada", "Peer", "Peer's", "Ratio", "Target"], *rows]
-    publish("speed.md", DEVICE.type, table if DEVICE.type == "cpu" else [line[:-1] for line in table], note)
+    publish("speed.md", name, table if DEVICE.type == "cpu" else [line[:-1] for line in table], note)
