@@ -11,15 +11,13 @@ from quality import CASES
 import colada
 from colada.evaluation.studies import TABLE, arm_recipe
 from colada.inference.metrics import scores
-from colada.inference.model import CLASSICAL, SHIPPED
+from colada.inference.model import SHIPPED
 
 SHARED_KEYS = {"accelerations", "masks", "vary_masks", "coils", "strips", "reuse", "loss", "validate_every"}
 
 
 def trained(name: str, data: Path, out: Path) -> colada.Model:
     """`name` after the examples that the shipped `unet` has seen."""
-    if name in CLASSICAL:
-        return colada.load_model(name)
     theirs = colada.load_model("unet").recipe
     recipe = arm_recipe(name, theirs.steps, theirs.batch_size, **theirs.model_dump(include=SHARED_KEYS))
     if name in SHIPPED and (shipped := colada.load_model(name)).recipe == recipe:
@@ -39,8 +37,19 @@ def mean_psnr(model: colada.Model, data: Path) -> dict[str, float]:
     return row
 
 
+def table(rows: dict[str, dict[str, float]]) -> list[list[str]]:
+    """The PSNR of `colada`, and its lead over each other model."""
+    ours = rows["colada"]
+    leads = [
+        [f"its lead over {name}", *(f"{psnr - row[case]:+.2f}" for case, psnr in ours.items())]
+        for name, row in rows.items()
+        if name != "colada"
+    ]
+    return [["Equal budgets", *ours], ["colada", *map("{:.2f}".format, ours.values())], *leads]
+
+
 if __name__ == "__main__":
-    names = ("zero-filled", "varnet", *TABLE)
+    names = (*TABLE, "varnet")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with scanner/, train/ and val/; see docs/model-card.md")
     parser.add_argument("--model", action="append", choices=names, help="default: all")
@@ -51,5 +60,7 @@ if __name__ == "__main__":
     for name in arguments.model or names:
         files[name].write_text(json.dumps(mean_psnr(trained(name, arguments.data, arguments.out), arguments.data)))
     rows = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-    lines = [[name, *map("{:.2f}".format, row.values())] for name, row in rows.items()]
-    publish("results.md", "equal", [["Equal budgets", *next(iter(rows.values()))], *lines])
+    if missing := [name for name in TABLE if name not in rows]:
+        print(f"The scores are in {arguments.out}. The table also needs: {', '.join(missing)}")
+    else:
+        publish("results.md", "equal", table(rows))

@@ -15,9 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .echo import OVERRIDE, has_calibration
-from .maps import Maps, mixed
+from .maps import Maps
 from .scan import Scan
 from ..errors import ColadaError
+from ..physics.compression import mixed
 from ..physics.espirit import espirit
 from ..physics.solvers import solve
 

@@ -13,8 +13,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .maps import mixed, principal_coils
+from .maps import principal_coils
 from .scan import Scan
+from ..physics.compression import mixed
 from ..physics.fourier import root_sum_of_squares, to_image
 
 # %% ../../nbs/api/data/transforms.ipynb #6d033518

@@ -6,7 +6,6 @@
 __all__ = ['spread_figure', 'StressTest', 'stress_test']
 
 # %% ../../nbs/api/widgets/stress.ipynb #9c4abdb3
-from html import escape
 from typing import Any
 
 import ipywidgets as widgets
@@ -22,7 +21,7 @@ from .drawing import model_colors
 from .viewer import Viewer
 
 # %% ../../nbs/api/widgets/stress.ipynb #bcee2e9f
-def spread_figure(scores: DataFrame, acceleration: float) -> Figure:
+def spread_figure(scores: DataFrame, acceleration: float, caption: str = "") -> Figure:
     """For each model, each mask seed's mean PSNR at both accelerations, and the PSNR of slices as acquired."""
     figure, names, drawn = Figure(5.2, 3), list(scores["model"].unique()), scores["mask"] != ACQUIRED
     means = scores[drawn].groupby(["acceleration", "model", "seed"])["psnr"].mean()
@@ -37,6 +36,7 @@ def spread_figure(scores: DataFrame, acceleration: float) -> Figure:
     axis.set_xticks(range(len(names)), [name.replace(" ", "\n") for name in names], parse_math=False)
     axis.set_ylabel(f"{'expected ' * bool(scores['expected'].all())}PSNR (dB)")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.supxlabel(caption, fontsize=8, wrap=True, parse_math=False)
     return figure
 
 # %% ../../nbs/api/widgets/stress.ipynb #f6a42c78
@@ -50,7 +50,6 @@ class StressTest(widgets.VBox):
         self.buttons = widgets.GridBox(layout={"grid_template_columns": "repeat(auto-fill, minmax(260px, 1fr))"})
         table = self.summary.style.format(precision=2, na_rep="").format_index(escape="html")
         table = table.set_table_styles([{"selector": "td, th", "props": "padding: 0 .6em; text-align: right"}])
-        table = table.set_caption(escape(unequal_training(viewer.models)))
         layout = {"width": "400px", "max_width": "100%", "object_fit": "contain"}
         shown = widgets.Image(value=self.figure().png(130), layout=layout), widgets.HTML(table.to_html())
         super().__init__([widgets.HBox(shown, layout={"flex_flow": "row wrap"}), self.model, self.buttons, viewer])
@@ -71,7 +70,8 @@ class StressTest(widgets.VBox):
         self.viewer.settings = self._start | {"scan": int(row["scan"]), "slice": position, "seed": int(row["seed"])}
 
     def figure(self) -> Figure:
-        return spread_figure(self.scores, self.acceleration)
+        """The spread over masks, with the slices that each model has seen if those differ."""
+        return spread_figure(self.scores, self.acceleration, unequal_training(self.viewer.models))
 
     def _list_worst(self) -> None:
         def button(row: Any) -> widgets.Button:
