@@ -18,6 +18,7 @@ from .errors import ON_COMMAND_LINE, ColadaError, SkippedFile, out_of_memory, pr
 
 # %% ../nbs/api/cli.ipynb #b11f7c23
 def shares(text: str) -> tuple[float, ...]:
+    """Numbers with commas between them."""
     return tuple(map(float, text.split(",")))
 
 
@@ -186,6 +187,7 @@ class _Once(argparse.Action):
 
 
 def parser() -> argparse.ArgumentParser:
+    """The parser of every command in `COMMANDS`."""
     top = argparse.ArgumentParser(
         "colada", description="Contrastive learning for highly accelerated MRI reconstruction."
     )
@@ -227,7 +229,9 @@ def _report(command: str, result: Any, out: str | None) -> str:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The exit status is 1 if any file could not be processed."""
     arguments = vars(parser().parse_args(argv))
-    command, skipped, show_others = arguments.pop("command"), set(), warnings.showwarning
+    command = arguments.pop("command")
+    skipped = set()
+    show_others = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
         if category is not SkippedFile:

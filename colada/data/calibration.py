@@ -33,7 +33,8 @@ def _on_grid(scan: Scan, source: Callable[[int], Tensor], calibration: bool, ind
     values = source(index).nan_to_num(0, 0, 0)
     values = values.view(-1, *values.shape[-3:])
     values = values if scan.whitening is None else mixed(torch.from_numpy(scan.whitening), values)
-    values, (height, width) = values.mT if scan.transposed else values, scan.slice_shape[1:]
+    values = values.mT if scan.transposed else values
+    height, width = scan.slice_shape[1:]
     if calibration:
         return centered(values, (height, width))
     rows, columns = height - values.shape[-2], width - values.shape[-1]

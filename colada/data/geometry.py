@@ -17,7 +17,8 @@ TOLERANCE = 0.25  # millimetres
 
 def stacked(planes: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """The affine and the places of images of `shape` that lie in `planes` (slices, 3, 4)."""
-    affine, shifts = np.vstack([planes[0], [0, 0, 0, 1]]).astype(float), planes[..., 3] - planes[0, :, 3]
+    affine = np.vstack([planes[0], [0, 0, 0, 1]]).astype(float)
+    shifts = planes[..., 3] - planes[0, :, 3]
     distances = np.linalg.norm(shifts, axis=1)
     if steps := np.count_nonzero(np.diff(np.sort(distances)) > 0.02):
         affine[:3, 2] = shifts[distances.argmax()] / steps

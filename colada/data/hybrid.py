@@ -52,7 +52,8 @@ class Hybrid:
             return kept[key]
 
     def __call__(self, index: int) -> Tensor:
-        (number, position), (_, coils, height, width) = divmod(index, self.shape[0]), self.shape
+        number, position = divmod(index, self.shape[0])
+        _, coils, height, width = self.shape
         lines = torch.from_numpy(self._volume(number)[position])
         if lines.shape[1] == height * width:
             return lines.reshape(coils, height, width).clone()

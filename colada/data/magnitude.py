@@ -96,7 +96,8 @@ def phantoms(count: int = 16, slices: int = 2, size: int = 128, coils: int = 1, 
     """Random heads in all four sequences. Another `seed` gives other patients."""
     scans = []
     for number in range(count):
-        sequence, name = list(CONTRASTS)[number % len(CONTRASTS)], f"phantom-{seed}-{number:02}"
+        sequence = list(CONTRASTS)[number % len(CONTRASTS)]
+        name = f"phantom-{seed}-{number:02}"
         seeds = np.random.default_rng([seed, number]).integers(2**63, size=slices)
         volume = partial(np.asarray, np.stack([head_phantom(each, (size, size), sequence) for each in seeds]))
         scans.append(

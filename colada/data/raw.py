@@ -62,7 +62,8 @@ def rolled(scan: Scan, shift: int) -> Scan:
 
 # %% ../../nbs/api/data/raw.ipynb #36a0b8a9
 def _is_usual(probe: np.ndarray, magnitude: np.ndarray, mask: np.ndarray) -> bool:
-    peak, center = np.unravel_index(magnitude.argmax(), magnitude.shape), np.array(magnitude.shape) // 2
+    peak = np.unravel_index(magnitude.argmax(), magnitude.shape)
+    center = np.array(magnitude.shape) // 2
     rows, columns = (slice(max(middle - 32, 0), middle + 32) for middle in center)
     samples = usable(probe[:, rows, columns], np.broadcast_to(mask, magnitude.shape)[rows, columns])
     return bool((abs(peak - center) <= 2).all()) and not objection(samples, (0, 0))
@@ -108,9 +109,11 @@ def raw_scan(
         scan, peek = turned(scan), None
 
     run = scan.positions or 1  # the positions of a 3D volume share one mask, which its middle one shows
-    read, middle = lru_cache(1)(partial(_samples, scan.source)), slices // run // 2 * run + run // 2
+    read = lru_cache(1)(partial(_samples, scan.source))
+    middle = slices // run // 2 * run + run // 2
     probe = peek(slice(middle, middle + 1), slice(None)) if peek else read(middle)
-    magnitude, stored = np.abs(probe).max(0), None if claims.mask is None else _simplified(scan.acquired)
+    magnitude = np.abs(probe).max(0)
+    stored = None if claims.mask is None else _simplified(scan.acquired)
     mask = _simplified(volume_mask(lambda index: read(index * run + run // 2), slices // run, magnitude, stored, peek))
     mask = mask.repeat(run, 0) if len(mask) > 1 else mask
     if not magnitude.max():  # a dead coil, or an empty slice

@@ -13,11 +13,14 @@ import numpy as np
 # %% ../../nbs/api/data/sampled.ipynb #05bc67d0
 def round_off(magnitude: np.ndarray) -> float:
     """The level up to which the finite `magnitude` holds nothing: in an empty band far below its peak, or else 0."""
-    some, peak = magnitude.ravel()[:: 13 if magnitude.size > 2**16 else 1], magnitude.max()
+    some = magnitude.ravel()[:: 13 if magnitude.size > 2**16 else 1]
+    peak = magnitude.max()
     values = some[some > 0]
     octaves = np.bincount((-np.frexp(values / peak)[1]).clip(0, 31), minlength=32)
     above, tops = octaves.cumsum(), np.arange(10, 28)  # bands of three octaves, from a thousandth of the peak down
-    stronger, band, weaker = above[tops - 1], above[tops + 2] - above[tops - 1], len(values) - above[tops + 2]
+    stronger = above[tops - 1]
+    band = above[tops + 2] - above[tops - 1]
+    weaker = len(values) - above[tops + 2]
     filling = (band + 1) / np.minimum(stronger, weaker).clip(min=1)
     filling[stronger < 0.005 * len(some)] = 1  # a spike is no scan
     return float(peak) * 2.0 ** -(tops[filling.argmin()] + 1.5) if filling.min() < 0.02 else 0
@@ -36,7 +39,9 @@ def _complete(inner: np.ndarray, coarseness: float) -> bool:
     y, x = (np.linspace(-1, 1, size) for size in inner.shape)
     radius = np.hypot(y[:, None], x)
     area = radius < (2 if inner[radius > 1.1].any() else 0.97)
-    holes, overall, in_a_line = area & ~inner, max(0.1, coarseness), 0.2 + 2 * coarseness
+    holes = area & ~inner
+    overall = max(0.1, coarseness)
+    in_a_line = 0.2 + 2 * coarseness
     return holes.sum() <= overall * area.sum() and all(
         (holes.sum(axis) <= in_a_line * area.sum(axis) + 4).all() for axis in (0, 1)
     )

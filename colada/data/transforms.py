@@ -31,7 +31,8 @@ def compress_coils(scan: Scan, count: int) -> Scan:
     """`scan` with its `count` strongest virtual coils. A scan with no more than that stays as it is."""
     if count >= scan.slice_shape[0]:
         return scan
-    source, shape = partial(_compressed, scan, count, None), (count, *scan.slice_shape[1:])
+    source = partial(_compressed, scan, count, None)
+    shape = (count, *scan.slice_shape[1:])
     maps = scan.maps and replace(scan.maps, source=partial(_compressed, scan, count, scan.maps.source))
     return replace(scan, source=source, slice_shape=shape, stored_reference=None, maps=maps, whitening=None)
 

@@ -25,9 +25,11 @@ from ..plotting import Figure
 def draw_best_case(figure: FigureBase) -> None:
     """16X with eight coils and variable density: the control, our image, its error and its error map."""
     scan = demo_scan(coils=8)
-    reference, (image, bound, (expected,)) = scan.reference(), error_map(scan.undersample(16, "variable-density"))
+    reference = scan.reference()
+    image, bound, (expected,) = error_map(scan.undersample(16, "variable-density"))
     blurred = load_model("zero-filled").reconstruct(scan.undersample(16, "center"))
-    grey, colors = {"cmap": "gray", "vmax": 0.9}, {"cmap": ERROR_COLORS, "vmax": ERROR_RANGE}
+    grey = {"cmap": "gray", "vmax": 0.9}
+    colors = {"cmap": ERROR_COLORS, "vmax": ERROR_RANGE}
     panels = {
         "low resolution, as fast": (blurred, grey, f"{scores(reference, blurred)['psnr']:.1f} dB"),
         "colada": (image, grey, f"{scores(reference, image)['psnr']:.1f} dB"),

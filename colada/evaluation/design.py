@@ -43,7 +43,8 @@ def strips_of(scans: Sequence[Scan], count: int, rng: np.random.Generator) -> li
     def strip(scan: Scan, index: int) -> Measurement:
         whole, _ = scan.measure(index).normalized()
         energy = whole.zero_filled()[0].sum(1).double().square().numpy() + 1e-30
-        middle, spare = rng.choice(len(energy), p=energy / energy.sum()), max(len(energy) - STRIP_ROWS, 0)
+        middle = rng.choice(len(energy), p=energy / energy.sum())
+        spare = max(len(energy) - STRIP_ROWS, 0)
         rows = slice(top := int(np.clip(middle - STRIP_ROWS // 2, 0, spare)), top + STRIP_ROWS)
         maps = None if whole.maps is None else whole.maps[..., rows, :].clone()
         return replace(whole, kspace=whole.kspace[..., rows, :].clone(), maps=maps)
@@ -72,7 +73,8 @@ def best_spacing(model: Model, strips: Sequence[Measurement], sampling: Sampling
     padding = ~np.isin(np.arange(sampling.shape[1]), sampling.lines)
     rivals = list({spacing.mask(sampling).tobytes(): spacing for spacing in SPACINGS}.values())
     rounds = [strips[start:end] for start, end in zip((0, *STRIPS), STRIPS) if strips[start:end]]
-    sizes, total = [-(-len(rivals) // 4**number) for number in range(len(rounds))], dict.fromkeys(rivals, 0.0)
+    sizes = [-(-len(rivals) // 4**number) for number in range(len(rounds))]
+    total = dict.fromkeys(rivals, 0.0)
     with progress(range(sum(size * len(new) for size, new in zip(sizes, rounds))), "designing", unit="strip") as bar:
         for size, new in zip(sizes, rounds):
             rivals = rivals[:size]
@@ -115,10 +117,8 @@ class MaskDesign:
         return np.flatnonzero(self.mask).tolist()
 
     def __repr__(self) -> str:
-        width, table = (
-            len(self.mask),
-            DataFrame({"PSNR (dB)": self.psnr, "over random": self.psnr - self.psnr["random"]}),
-        )
+        width = len(self.mask)
+        table = DataFrame({"PSNR (dB)": self.psnr, "over random": self.psnr - self.psnr["random"]})
         numbers = [" ".join(str(line - start) for line in self.lines) for start in (0, width // 2)]
         counted, signed = (textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ") for text in numbers)
         return (
@@ -153,7 +153,8 @@ def design_mask(
     **options: Any,
 ) -> MaskDesign:
     """The lines that serve `model` best on `data`, as a .npy file in `out`. A fifth of the subjects only check them."""
-    loaded, scans = load_model(model), _usable(load_all(items := items_of(data), **options))
+    loaded = load_model(model)
+    scans = _usable(load_all(items := items_of(data), **options))
     check_maps([loaded], scans, options)
     if out is not None:
         check_output(out := Path(out).expanduser(), ".npy", [*items, *scans, model, *options.values()], overwrite)

@@ -40,7 +40,8 @@ class Inset:
 
     def draw(self, axis: Any, image: np.ndarray, **style: Any) -> None:
         """Adds the inset and its box to an `axis` that shows `image`."""
-        (height, width), side = image.shape, max(round(self.size * min(image.shape)), 2)
+        height, width = image.shape
+        side = max(round(self.size * min(image.shape)), 2)
         top, left = (
             int(np.clip(round(share * size - side / 2), 0, size - side))
             for share, size in ((self.down, height), (self.across, width))
@@ -127,7 +128,8 @@ def draw_comparisons(
 
 def comparison_figure(comparisons: Sequence[Comparison], caption: str = "", **look: Any) -> Figure:
     """`draw_comparisons` as a figure of its own, with the `caption` broken to its width."""
-    width, rows = 2.1 * len(comparisons[0].images) + 3, sum(1 + bool(each.errors) for each in comparisons)
+    width = 2.1 * len(comparisons[0].images) + 3
+    rows = sum(1 + bool(each.errors) for each in comparisons)
     lines = [line for part in caption.splitlines() for line in textwrap.wrap(part, int(12 * width))]
     draw_comparisons(figure := Figure(width, 2.15 * rows + 0.45 + 0.14 * len(lines)), comparisons, **look)
     figure.supxlabel("\n".join(lines), fontsize=8, parse_math=False)

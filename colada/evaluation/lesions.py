@@ -67,7 +67,8 @@ def with_lesion(scan: Scan, tissue: Tensor, lesion: Lesion) -> tuple[Scan, np.nd
     before, after = (scan.to_output(root_sum_of_squares(x / peak) * peak) for x in (tissue, tissue + to_image(signal)))
     if not before[round(lesion.row), round(lesion.column)] > 0.02 * before.max():
         raise ColadaError(f"row {lesion.row}, column {lesion.column} has no tissue to hold a lesion; choose another")
-    kspace, reference = scan.read(0) + signal, scan.reference()[0] + after - before if scan.has_reference else None
+    kspace = scan.read(0) + signal
+    reference = scan.reference()[0] + after - before if scan.has_reference else None
     stored = None if reference is None else lambda index: reference
     return replace(scan, source=lambda index: kspace, stored_reference=stored), after - before
 
@@ -94,7 +95,8 @@ class Probe:
 
     def figure(self) -> Figure:
         """Each model's image, and below it, magnified, the change that the lesion made. The first column is true."""
-        figure, reach = Figure(2.2 * (len(self.images) + 1), 4.7), np.abs(self.true_change).max()
+        figure = Figure(2.2 * (len(self.images) + 1), 4.7)
+        reach = np.abs(self.true_change).max()
         top, bottom = figure.subplots(
             2, len(self.images) + 1, subplot_kw={"frame_on": False, "xticks": [], "yticks": []}
         )
@@ -121,7 +123,8 @@ class Probe:
 # %% ../../nbs/api/evaluation/lesions.ipynb #7dba75b5
 def probe(scan: Scan, lesion: Lesion, models: Models = ALL_MODELS, slice: int | None = None) -> Probe:
     """What `models` keep of a `lesion` under the mask that `scan` has. The `slice` is by default the middle one."""
-    healthy, loaded = scan.select([len(scan) // 2 if slice is None else slice]), load_models(models)
+    healthy = scan.select([len(scan) // 2 if slice is None else slice])
+    loaded = load_models(models)
     ill, true_change = with_lesion(healthy, tissue_of(healthy), lesion)
     images = {name: model.reconstruct(ill)[0] for name, model in loaded.items()}
     changes = {name: images[name] - model.reconstruct(healthy)[0] for name, model in loaded.items()}

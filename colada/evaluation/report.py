@@ -59,6 +59,7 @@ def differences_of(scores: DataFrame) -> DataFrame:
 
 # %% ../../nbs/api/evaluation/report.ipynb #91a38fa3
 def differences_table(differences: DataFrame) -> DataFrame:
+    """Each difference with its interval as text, with the accelerations across."""
     cells = differences.apply("{0.difference:+.2f} [{0.low:+.2f}, {0.high:+.2f}]".format, axis=1)
     rows = ["question", "comparison", "subjects"]
     wide = differences.assign(cell=cells).pivot_table("cell", rows, "acceleration", "first", sort=False)
@@ -66,11 +67,13 @@ def differences_table(differences: DataFrame) -> DataFrame:
 
 # %% ../../nbs/api/evaluation/report.ipynb #1dff988d
 def differences_figure(differences: DataFrame) -> Figure:
+    """A row for each comparison, with a point and its interval for each acceleration."""
     names = list(differences["comparison"].unique())
     figure = Figure(7.5, 1 + 0.38 * len(names))
     axis = figure.subplots()
     for shift, (rate, rows) in enumerate(differences.groupby("acceleration"), -1):
-        places, margin = rows["comparison"].map(names.index) + 0.22 * shift, rows["high"] - rows["difference"]
+        places = rows["comparison"].map(names.index) + 0.22 * shift
+        margin = rows["high"] - rows["difference"]
         axis.errorbar(rows["difference"], places, xerr=margin.fillna(0), fmt="o", ms=4, label=f"{rate:g}X")
     axis.axvline(0, color="grey", lw=1)
     axis.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
@@ -80,11 +83,13 @@ def differences_figure(differences: DataFrame) -> Figure:
 
 # %% ../../nbs/api/evaluation/report.ipynb #9a2af9db
 def robustness_table(rows: DataFrame) -> DataFrame:
+    """Mean PSNR in dB for each test and model; for lesions, the share of their contrast."""
     values = rows.assign(value=rows["psnr"].fillna(rows["contrast"])).astype({"setting": str})
     return values.pivot_table("value", ["test", "setting"], "model", sort=False).round(2)
 
 
 def robustness_figure(rows: DataFrame) -> Figure:
+    """PSNR and a lesion's contrast against acceleration."""
     figure = Figure(7.5, 3)
     panels = (("acceleration", "psnr", "PSNR (dB)"), ("lesion", "contrast", "share of a lesion's contrast kept"))
     for axis, (test, value, label) in zip(figure.subplots(1, 2), panels):
@@ -119,7 +124,8 @@ class Study:
         return figures if self.robustness is None else figures | {"robustness": robustness_figure(self.robustness)}
 
     def _repr_html_(self) -> str:
-        parts, figures = [f"<h1>COLADA study</h1><p>{escape(self.about)}</p>"], self.figures()
+        parts = [f"<h1>COLADA study</h1><p>{escape(self.about)}</p>"]
+        figures = self.figures()
         for name, table in self.tables().items():
             parts.append(f"<h2>{name.capitalize()}</h2>")
             if name in figures:

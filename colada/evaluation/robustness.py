@@ -44,7 +44,8 @@ def robustness(scans: Sequence[Scan], models: Sequence[Model]) -> DataFrame:
         parts.append(noisy.assign(test="noise", setting=level))
     parts.append(evaluate(scans, models, accelerations=10, mask="equispaced").assign(test="mask", setting="equispaced"))
 
-    by_file, by_name = {scan.name: scan for scan in scans}, {model.name: model for model in models}
+    by_file = {scan.name: scan for scan in scans}
+    by_name = {model.name: model for model in models}
     lesions = sweep.loc[sweep["acceleration"] <= 16, ["model", "file", "subject", "acceleration"]]
     kept = [
         lesion_contrast(by_name[name], by_file[file], rate) for name, file, _, rate in lesions.itertuples(index=False)

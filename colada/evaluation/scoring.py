@@ -125,7 +125,8 @@ class Scoring:
         for rate, kind, measured in versions:
             about = {"subject": self.subjects[patient_of(scan)], "mask": kind, "seed": self.request.seed}
             about |= {"simulated": scan.simulated, "true_acceleration": measured.acceleration}
-            truth, lines = scan.upright(reference[middle].copy()), scan.upright_kspace(measured.mask(middle))
+            truth = scan.upright(reference[middle].copy())
+            lines = scan.upright_kspace(measured.mask(middle))
             shown = drawn[rate, kind] = Comparison(scan.sequence, truth, {}, lines)
             for name in (*self.models, *finished):
                 images = finished[name] if name in finished else self.models[name].reconstruct(measured)
@@ -179,10 +180,12 @@ def evaluate(
 
     `images` names folders of other tools' outputs. `inset` is (across, down) and maybe a size, in shares of a picture.
     """
-    request, loaded = MaskRequest.of(mask, center_fraction, seed), load_models(models)
+    request = MaskRequest.of(mask, center_fraction, seed)
+    loaded = load_models(models)
     if inset is not None and (out is None or len(inset) not in (2, 3)):
         raise ColadaError("an inset is two or three shares, such as 0.6,0.4,0.2, and needs --out for its figure")
-    box, folders = None if inset is None else Inset(*inset), image_folders(images, loaded)
+    box = None if inset is None else Inset(*inset)
+    folders = image_folders(images, loaded)
     if not loaded and not folders:
         raise ColadaError("there is nothing to score; name a model, or give --images")
     theirs = [path for match in folders.values() for files in match.files.values() for _, path in files]

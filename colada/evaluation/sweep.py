@@ -32,7 +32,8 @@ def trials_of(
     scans: Sequence[Scan], seeds: int | None, acceleration: float | None, mask: Mask, center_fraction: float | None
 ) -> tuple[float, list[Trial]]:
     """The high rate, and the trials."""
-    request, full = MaskRequest.of(mask, center_fraction), [scan for scan in scans if scan.fully_sampled]
+    request = MaskRequest.of(mask, center_fraction)
+    full = [scan for scan in scans if scan.fully_sampled]
     if not full and (seeds or acceleration or center_fraction is not None or request.label != "random"):
         raise ColadaError(
             f"{scans[0].name}: is already undersampled; leave out the seeds, the acceleration and the mask"
@@ -75,10 +76,8 @@ def sweep(scans: Sequence[Scan], models: Mapping[str, Model], trials: Sequence[T
     def rows_of(scan: Scan) -> list[Row]:
         rows = []
         for index, trial in work[scan]:
-            one, place = (
-                scan.select([index]),
-                {"file": scan.name, "scan": scans.index(scan), "slice": scan.indices[index]},
-            )
+            one = scan.select([index])
+            place = {"file": scan.name, "scan": scans.index(scan), "slice": scan.indices[index]}
             found = _masked_rows(one, models, *trial) if scan.fully_sampled else _acquired_rows(one, models)
             rows += [row | place for row in found]
             bar.update()
@@ -93,7 +92,9 @@ def sweep(scans: Sequence[Scan], models: Mapping[str, Model], trials: Sequence[T
 # %% ../../nbs/api/evaluation/sweep.ipynb #c745a1d7
 def summary_of(scores: DataFrame, acceleration: float) -> DataFrame:
     """Each model's PSNR: its means, its fall from 4X, its spread over mask seeds, and its worst slice."""
-    columns, drawn, own = {}, scores[scores["mask"] != ACQUIRED], scores[scores["mask"] == ACQUIRED]
+    columns = {}
+    drawn = scores[scores["mask"] != ACQUIRED]
+    own = scores[scores["mask"] == ACQUIRED]
     usual, fast = (drawn[drawn["acceleration"] == rate].groupby("model", sort=False) for rate in (USUAL, acceleration))
     if len(drawn):
         columns = {f"{USUAL}X": usual["psnr"].mean(), f"{acceleration:g}X": fast["psnr"].mean()}
@@ -102,10 +103,8 @@ def summary_of(scores: DataFrame, acceleration: float) -> DataFrame:
             columns["spread"] = fast.apply(lambda rows: rows.groupby("seed")["psnr"].mean().std())
         columns["worst"] = fast["psnr"].min()
     if len(own):
-        acquired, mixed = (
-            own.groupby("model", sort=False)["psnr"],
-            own["expected"].any() and not scores["expected"].all(),
-        )
+        acquired = own.groupby("model", sort=False)["psnr"]
+        mixed = own["expected"].any() and not scores["expected"].all()
         columns["as acquired" + ", expected" * bool(mixed)] = acquired.mean()
         columns["its worst" if len(drawn) else "worst"] = acquired.min()
     title = f"{'expected ' * bool(scores['expected'].all())}PSNR (dB)"

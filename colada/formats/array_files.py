@@ -35,6 +35,7 @@ class Stored(NamedTuple):
 
 # %% ../../nbs/api/formats/array_files.ipynb #2ac3c5d9
 def open_npy(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
+    """The one array of a .npy file, mapped."""
     load = partial(np.lib.format.open_memmap, path, "r")
     return Stored(load, load().shape, "NumPy", read_whole=False)
 
@@ -56,6 +57,7 @@ def _npz_array(path: Path, name: str) -> np.ndarray:
 
 
 def open_npz(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
+    """The `wanted` array of a .npz file, or the one that `choose_variable` finds."""
     shapes = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
@@ -79,6 +81,7 @@ def _hdf5_array(path: Path, name: str) -> np.ndarray:
 
 
 def open_hdf5(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
+    """The same for the datasets at the top of an HDF5 file."""
     name = choose_variable(shapes := _hdf5_shapes(path), wanted, usual)
     return Stored(partial(cached_volume, _hdf5_array, path, name), shapes[name], "HDF5")
 
@@ -88,6 +91,7 @@ def _mat_array(path: Path, name: str) -> np.ndarray:
 
 
 def open_mat(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
+    """The same for a MATLAB file of any version."""
     if h5py.is_hdf5(path):
         shapes = {name: shape[::-1] for name, shape in _hdf5_shapes(path).items()}
     else:
@@ -97,6 +101,7 @@ def open_mat(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
 
 # %% ../../nbs/api/formats/array_files.ipynb #4e54a671
 def open_cfl(path: Path, wanted: str | None, usual: Sequence[str]) -> Stored:
+    """The array of a .cfl file, mapped, with the axes that its header gives."""
     header = path.with_suffix(".hdr")
     if not header.exists():
         raise ColadaError(f"has no {header.name} beside it")

@@ -21,6 +21,7 @@ from ..data.sources import ReadOptions, check_size
 
 # %% ../../nbs/api/formats/calgary.ipynb #a6fab87e
 def is_calgary(kspace: h5py.Dataset) -> bool:
+    """Whether `kspace` is real, with a pair of channels for each coil on the last of four axes."""
     return kspace.dtype.kind == "f" and kspace.ndim == 4 and kspace.shape[3] % 2 == 0
 
 
@@ -35,6 +36,7 @@ def _plane(path: Path, shifted: bool, ramped: bool, index: int) -> Tensor:
 
 # %% ../../nbs/api/formats/calgary.ipynb #ad445225
 def read_calgary(path: Path, options: ReadOptions) -> Scan:
+    """A scan whose slices are the positions along the readout, with k-space and image both centred."""
     with h5py.File(path) as file:
         positions, height, width, parts = file["kspace"].shape
     check_size(shape := (positions, parts // 2, height, width))

@@ -105,7 +105,8 @@ def _interpolated(planes: Tensor, weights: Tensor, index: int) -> Tensor:
 
 
 def _at_positions(calibration: Scan, positions: int) -> Callable[[int], Tensor]:
-    count, size = calibration.positions, tuple(min(each, 48) for each in _kspace_of(calibration, 0).shape[1:])
+    count = calibration.positions
+    size = tuple(min(each, 48) for each in _kspace_of(calibration, 0).shape[1:])
     planes = torch.stack([centered(_kspace_of(calibration, index), size) for index in range(count)])
     spectra = centered(to_kspace(torch.eye(count, dtype=torch.cfloat), dims=(1,)), (positions,))
     return partial(_interpolated, planes, to_image(spectra, dims=(1,)))
@@ -155,7 +156,9 @@ class Companions:
 
     def __init__(self, options: ReadOptions, suffixes: tuple[str, ...], open_entry: Callable[..., Scan]) -> None:
         self.kind = "calibration" if options.maps is None else "maps"
-        self.given, self.options, self.open_entry = getattr(options, self.kind), options, open_entry
+        self.given = getattr(options, self.kind)
+        self.options = options
+        self.open_entry = open_entry
         self.match, self.files = None, list[Path]()
         if isinstance(self.given, str | os.PathLike):
             self.files = [entry.path for entry in find(self.given, suffixes)]
@@ -172,7 +175,8 @@ class Companions:
         return replace(scan, source=partial(scan.source))  # simulated coils can no longer be changed
 
     def _add(self, scan: Scan, item: Any) -> Scan:
-        stored, plain = _stored(item, self.kind), ReadOptions(prewhiten=False, check_center=False)
+        stored = _stored(item, self.kind)
+        plain = ReadOptions(prewhiten=False, check_center=False)
         if stored and self.kind == "maps":
             return given_maps(scan, stored, self.options.axes)
         if stored:

@@ -46,7 +46,8 @@ _CHOICES = {"PatientSex": "[MFO]", "Laterality": "[LR]"}
 
 def valid(keyword: str, text: str) -> str | None:
     """`text` as the field `keyword` allows it."""
-    kind, text = dictionary_VR(keyword), re.sub(r"[\\\x00-\x1f\x7f\ud800-\udfff]", " ", text).strip()
+    kind = dictionary_VR(keyword)
+    text = re.sub(r"[\\\x00-\x1f\x7f\ud800-\udfff]", " ", text).strip()
     text = re.sub(r"[-:]", "", re.sub(r"(Z|[+-]\d\d:\d\d)$", "", text)) if kind in ("DA", "TM") else text
     text = text.encode()[: 16 if kind == "SH" else 64].decode(errors="ignore") if kind in ("LO", "SH") else text
     try:
@@ -113,8 +114,12 @@ def _plane_tags(plane: np.ndarray) -> dict[Any, Any]:
 
 
 def _grey_tags(images: np.ndarray, slope: float) -> dict[Any, Any]:
-    white, unit, mapping = max(round(float(np.percentile(images, 99.8)) / slope), 100), Dataset(), Dataset()
-    unit.CodeValue, unit.CodingSchemeDesignator, unit.CodeMeaning = "1", "UCUM", "no units"
+    white = max(round(float(np.percentile(images, 99.8)) / slope), 100)
+    unit = Dataset()
+    mapping = Dataset()
+    unit.CodeValue = "1"
+    unit.CodingSchemeDesignator = "UCUM"
+    unit.CodeMeaning = "no units"
     mapping.LUTLabel, mapping.LUTExplanation = OUR_SCALE, "The scale of the input"
     mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, 0
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
@@ -140,8 +145,10 @@ def write_series(images: np.ndarray, scan: Scan, folder: Path, method: str) -> N
         dataset = Dataset()
         dataset.update({**_plane_tags(plane), **common})
         dataset.EchoTime = dataset.EchoTime if volume == 1 else ""  # a header's is that of the first echo
-        dataset.SeriesInstanceUID, dataset.SeriesNumber = _uid(identity, "series", volume), 9000 + volume
-        dataset.SOPInstanceUID, dataset.InstanceNumber = _uid(identity, number), counts[volume]
+        dataset.SeriesInstanceUID = _uid(identity, "series", volume)
+        dataset.SeriesNumber = 9000 + volume
+        dataset.SOPInstanceUID = _uid(identity, number)
+        dataset.InstanceNumber = counts[volume]
         pixels = np.ascontiguousarray((image / slope).round().clip(0), np.uint16)
         dataset.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
         dataset.save_as(content := io.BytesIO(), enforce_file_format=True)

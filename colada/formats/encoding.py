@@ -50,6 +50,7 @@ class Axis:
 
 
 def steps_of(heads: np.ndarray, step: int) -> np.ndarray:
+    """Each record's line for `step` 1, and its partition for 2."""
     return heads["idx"][f"kspace_encode_step_{step}"].astype(int)
 
 
@@ -79,14 +80,16 @@ def layout(header: Header, heads: np.ndarray, step: int = 1) -> tuple[Axis, Axis
     first = int(np.clip(width // 2 - center, -lines.min(), width - 1 - lines.max()))
     stated = header.lines or range(matrix[1])
     stated = range(max(first + stated.start, 0), min(first + stated.stop, width))
-    (rows, columns), voxel = header.image_shape(height, width, slack=1), header.voxel(height, width)
+    rows, columns = header.image_shape(height, width, slack=1)
+    voxel = header.voxel(height, width)
     return Axis(height, rows, voxel[0]), Axis(width, columns, voxel[1], first, stated)
 
 # %% ../../nbs/api/formats/encoding.ipynb #2402a045
 def geometry(header: Header, heads: np.ndarray, axes: Sequence[Axis]) -> dict[str, Any]:
     """Where the slices of a scan with two or three `axes` lie. `heads` has a record of each slice or slab."""
     directions = np.stack([heads[f"{axis}_dir"] for axis in ("read", "phase", "slice")], 2)
-    known, encoded = bool(abs(np.linalg.det(directions)).min() > 0.5), np.arange(3) < len(axes)
+    known = bool(abs(np.linalg.det(directions)).min() > 0.5)
+    encoded = np.arange(3) < len(axes)
     voxel = np.array([*(axis.voxel for axis in axes), header.voxel(0, 0)[2]][:3])
     steps = directions * voxel * np.where(encoded & header.siemens, -1, 1) if known else np.diag(voxel * (-1, -1, 1))
     steps, centers = np.broadcast_to(steps, directions.shape), heads["position"]
@@ -110,7 +113,8 @@ def _cells(heads: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
 def _source(
     fetch: Fetch, heads: np.ndarray, groups: list[np.ndarray], axes: Sequence[Axis], mix: np.ndarray | None, role: str
 ) -> Callable[[int], Tensor]:
-    coils, cells = int(heads["active_channels"][groups[0][0]]), [_cells(heads[each], axes) for each in groups]
+    coils = int(heads["active_channels"][groups[0][0]])
+    cells = [_cells(heads[each], axes) for each in groups]
     gathered = Gathered(fetch, groups, cells, (coils, axes[0].size, axes[1].size), mix)
     if len(axes) == 2:
         return gathered
@@ -173,7 +177,8 @@ def records_scan(
     groups, calibration = _sorted_records(heads, header.separate_calibration, details["name"])
     records = heads[np.concatenate(groups)]
     axes = [*layout(header, records), *(layout(headers[1], records, 2)[1:] if np.ptp(steps_of(records, 2)) else ())]
-    coils, positions = int(records["active_channels"][0]), axes[0].shown if axes[2:] else 0
+    coils = int(records["active_channels"][0])
+    positions = axes[0].shown if axes[2:] else 0
     check_size(shape := (len(groups) * (positions or 1), coils, axes[-2].size, axes[-1].size))
     quiet = np.flatnonzero(flagged(heads, ismrmrd.ACQ_IS_NOISE_MEASUREMENT) & (heads["active_channels"] == coils))
     mix = whitening(np.hstack(fetch(quiet)[1])) if options.prewhiten and len(quiet) else None

@@ -124,10 +124,8 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
             return read_calgary(path, options)
         shape, first_coil = _kspace_shape(kspace), (0,) * (kspace.ndim - 3)
         xml = np.ravel(file["ismrmrd_header"][()])[0] if "ismrmrd_header" in file else None
-        header, key = (
-            Header.parse(xml) if xml else Header(),
-            "reconstruction_rss" if first_coil else "reconstruction_esc",
-        )
+        header = Header.parse(xml) if xml else Header()
+        key = "reconstruction_rss" if first_coil else "reconstruction_esc"
         claims = _claims(file, header, kspace, reference := file.get(key))
         order = [1, 0, 2] if claims.transposed else [0, 1, 2]
         voxel = header.voxel(*(shape[2 + axis] for axis in order[:2]))
@@ -154,10 +152,8 @@ def read_fastmri(path: Path, options: ReadOptions) -> Scan:
 # %% ../../nbs/api/formats/fastmri_files.ipynb #7a48adb0
 def _write_maps(file: h5py.File, scan: Scan) -> None:
     if scan.maps:
-        key, shape = (
-            "colada_calibration" if scan.maps.calibration else "colada_maps",
-            scan.maps.source(scan.indices[0]).shape,
-        )
+        key = "colada_calibration" if scan.maps.calibration else "colada_maps"
+        shape = scan.maps.source(scan.indices[0]).shape
         stored = file.create_dataset(
             key, (len(scan), *shape), np.complex64, chunks=(1, 1, 1, *shape[2:]), compression="lzf"
         )
@@ -169,7 +165,8 @@ def write_fastmri(scan: Scan, path: Path) -> None:
     """Writes `scan` as the `fastmri` package reads it. With one coil, it serves both of its challenges."""
     slices, coils, *size = scan.shape
     affine = scan.affine[:, [1, 0, 2, 3]] if scan.transposed else scan.affine
-    scan, voxel = replace(scan, transposed=False), tuple(np.linalg.norm(affine[:3, :3], axis=0))
+    scan = replace(scan, transposed=False)
+    voxel = tuple(np.linalg.norm(affine[:3, :3], axis=0))
     masks = np.stack([scan.mask(index) for index in range(slices)])
     with DeferringFile(path) as disk, h5py.File(disk, "w") as file:
         kspace = file.create_dataset("kspace", scan.shape if coils > 1 else (slices, *size), np.complex64)

@@ -32,7 +32,8 @@ class Entry:
 
 def walk(root: Path, suffixes: tuple[str, ...], skip: Path | None = None) -> Iterator[Path]:
     """The files below `root` with one of `suffixes`, and one of each DICOM series, outside the folder `skip`."""
-    seen, closed = {skip.resolve()} - {root.resolve()} if skip else set(), list[OSError]()
+    seen = {skip.resolve()} - {root.resolve()} if skip else set()
+    closed = list[OSError]()
     for name, folders, names in os.walk(root, followlinks=True, onerror=closed.append):
         folder = Path(name)
         if skip and folder != root and folder.resolve() == skip.resolve():

@@ -38,7 +38,8 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 def _from_array(path: Path, slices: int) -> np.ndarray:
     stored = OPENERS[path.suffix.lower()](path, None, ("reconstruction", "image", "reconstruction_rss"))
     _check_shape(stored.shape)
-    values, names = np.abs(np.squeeze(stored.load())), (stored.axes or "").split(",")
+    values = np.abs(np.squeeze(stored.load()))
+    names = (stored.axes or "").split(",")
     if apart := tuple(place for place, name in enumerate(names) if name in ("coil", "set")):
         values = np.sqrt(np.square(values).sum(apart))
     if "slice" in names or (values.ndim == 3 and len(values) != slices == values.shape[2]):
@@ -78,7 +79,8 @@ def finished_images(path: Path, scan: Scan, reference: np.ndarray) -> np.ndarray
         images = center_crop(torch.from_numpy(images.astype(np.float32)), (shown[0], shown[1])).numpy()
         if not np.isfinite(images).all():
             raise ColadaError("holds NaN or infinite values")
-        middle, reversed_ = len(scan) // 2, fit(images[::-1, ::4, ::4], reference[:, ::4, ::4])[1]
+        middle = len(scan) // 2
+        reversed_ = fit(images[::-1, ::4, ::4], reference[:, ::4, ::4])[1]
         gain, error = fit(images, reference)
         if is_misplaced(images[middle], reference[middle]) or (error > 0.05 and reversed_ < error / 2):
             raise ColadaError("is mirrored, turned or shifted against the reference; correct it")

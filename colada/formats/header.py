@@ -81,7 +81,8 @@ class Space:
 
     @classmethod
     def parse(cls, root: ElementTree.Element, name: str, axes: str) -> "Space":
-        matrix, view = _numbers(root, f"{name}/matrixSize", *axes[:2]), _numbers(root, f"{name}/fieldOfView_mm", *axes)
+        matrix = _numbers(root, f"{name}/matrixSize", *axes[:2])
+        view = _numbers(root, f"{name}/fieldOfView_mm", *axes)
         if not matrix or min(matrix) <= 0:
             return cls()
         return cls((int(matrix[0]), int(matrix[1])), view if view and min(view[:2]) > 0 else None)
@@ -109,7 +110,8 @@ class Header:
     @classmethod
     def parse(cls, xml: bytes | str, step: int = 1) -> "Header":
         """With `step` 2, the partitions of a 3D scan take the place of the phase axis."""
-        root, limits = ElementTree.fromstring(xml), f"encodingLimits/kspace_encoding_step_{step}"
+        root = ElementTree.fromstring(xml)
+        limits = f"encodingLimits/kspace_encoding_step_{step}"
         axes = "xyz" if step == 1 else "xzy"
         if (trajectory := _text(root, "encoding/trajectory")).lower() not in ("", "cartesian"):
             raise not_cartesian(trajectory)

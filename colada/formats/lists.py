@@ -39,7 +39,8 @@ def split(
     **options: Any,
 ) -> tuple[Path, Path]:
     """Writes `train.txt` and `val.txt` into `out`, and returns their paths."""
-    sets, rng = divide(load_all(data, **options), val_fraction, seed), np.random.default_rng(seed)
+    sets = divide(load_all(data, **options), val_fraction, seed)
+    rng = np.random.default_rng(seed)
     if slices:
         sets = _draw_slices(sets[0], slices[0], rng), _draw_slices(sets[1], slices[1], rng)
     texts = {Path(out, "train.txt"): io.StringIO(), Path(out, "val.txt"): io.StringIO()}

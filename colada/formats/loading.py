@@ -38,6 +38,7 @@ from ..progress import progress, say
 
 # %% ../../nbs/api/formats/loading.ipynb #ce8bfee9
 def read_hdf5(path: Path, options: ReadOptions) -> Scan:
+    """A scan of a fastMRI or an ISMRMRD file, told apart by what it holds."""
     with h5py.File(path) as file:
         names = list(file)
         groups = [name for name in names if "kspace" not in names and f"{name}/xml" in file and f"{name}/data" in file]
@@ -89,7 +90,8 @@ def open_entry(entry: Entry, options: ReadOptions) -> Scan:
             list(path.iterdir())  # says why, if this is a folder that could not be read
             raise ColadaError("is a folder; list the files in it, or one file of a DICOM series")
         reader = next((reader for suffix, reader in READERS.items() if path.name.lower().endswith(suffix)), _read_dicom)
-        scan, folder = reader(path, options), entry.path.parent.relative_to(entry.root)
+        scan = reader(path, options)
+        folder = entry.path.parent.relative_to(entry.root)
         name = printable((folder.parent / scan.name if scan.format == "DICOM" else folder / path.name).as_posix())
         patient = patient_at(Path(os.path.normpath(path)), scan.patient)
         scan = replace(scan, name=name, path=scan.path or path, patient=patient)
@@ -139,7 +141,8 @@ def companions_of(options: ReadOptions) -> Companions:
 
 # %% ../../nbs/api/formats/loading.ipynb #f772e12d
 def _check_used(scans: list[Scan], options: ReadOptions) -> None:
-    name, accompanied = scans[0].name, options.maps is not None or options.calibration is not None
+    name = scans[0].name
+    accompanied = options.maps is not None or options.calibration is not None
     for scan in scans[:: len(scans) // 4 + 1] if accompanied else ():
         with suppress(ColadaError):  # a bad slice is named when its turn comes
             if (share := misfit(scan)) > MISFIT:

@@ -20,6 +20,8 @@ from .records import calibration_only
 # %% ../../nbs/api/formats/protocol.ipynb #1b3776b4
 @dataclass(frozen=True)
 class Values:
+    """The parsed protocol, searched by dotted paths."""
+
     parsed: dict[str, Any]
 
     def _find(self, path: str) -> Any:
@@ -51,15 +53,18 @@ def _spaces(values: Values, heads: np.ndarray, step: int, pulseq: bool) -> tuple
     views = [values.number(f"sSliceArray.asSlice.{name}") for name in ("dReadoutFOV", "dPhaseFOV", "dThickness")]
     read, across, depth = views[0], views[step], views[3 - step]
     base, lines = (int(values.number(f"sKSpace.{name}")) for name in ("lBaseResolution", "lPhaseEncodingLines"))
-    samples, counted = int(heads["number_of_samples"].max()), int(steps_of(heads, step).max()) + 1
+    samples = int(heads["number_of_samples"].max())
+    counted = int(steps_of(heads, step).max()) + 1
     known = bool(read and across)
     if pulseq or not (base and lines and known):
         as_stated = samples in (base, 2 * base) and 0 < lines - steps_of(heads, 1).max() <= 8  # but for skipped lines
-        counted, factor = lines if as_stated and step == 1 else counted, samples // base if as_stated else 1
+        counted = lines if as_stated and step == 1 else counted
+        factor = samples // base if as_stated else 1
         encoded = Space((samples, counted), (factor * read, across, depth) if known else None)
         return encoded, Space((samples // factor, counted), (read, across, depth) if known else None)
     if step == 1:
-        shown, extra = round(base * across / read), values.number("sKSpace.dPhaseOversamplingForDialog", "flPhaseOS")
+        shown = round(base * across / read)
+        extra = values.number("sKSpace.dPhaseOversamplingForDialog", "flPhaseOS")
     elif values.number("sKSpace.ucDimension") == 4:
         lines, shown = (int(values.number(f"sKSpace.{name}")) or counted for name in ("lPartitions", "lImagesPerSlab"))
         extra = values.number("sKSpace.dSliceOversamplingForDialog", "flSliceOS")
@@ -74,6 +79,8 @@ TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 
 
 class Protocol(Values):
+    """What the values mean for the scan."""
+
     @property
     def pulseq(self) -> bool:
         return "pulseq" in self.text("tSequenceFileName").lower()

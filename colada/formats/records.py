@@ -80,7 +80,8 @@ def by_slice(heads: np.ndarray) -> list[np.ndarray]:
     keys = np.stack([_numbered(heads, *VOLUME_COUNTERS), depth, counters["slice"]], 1)
     _, slice_of, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     slices = np.split(slice_of.argsort(kind="stable"), counts.cumsum()[:-1])
-    backwards, calibration = flagged(heads, ismrmrd.ACQ_IS_REVERSE), calibration_only(heads)
+    backwards = flagged(heads, ismrmrd.ACQ_IS_REVERSE)
+    calibration = calibration_only(heads)
     if any(len(set(backwards[each][~calibration[each]])) > 1 for each in slices):
         raise ColadaError("has lines in both directions, as EPI does; correct and grid them, and save k-space as .npy")
     return slices
@@ -122,7 +123,9 @@ def whitening(noise: np.ndarray) -> np.ndarray:
 # %% ../../nbs/api/formats/records.ipynb #3c589172
 def placed(head: np.void, samples: np.ndarray, height: int, backwards: bool) -> tuple[slice, np.ndarray]:
     """The rows of k-space that a record fills, and its `samples` (coils, length) for them."""
-    length, before, after = samples.shape[1], int(head["discard_pre"]), int(head["discard_post"])
+    length = samples.shape[1]
+    before = int(head["discard_pre"])
+    after = int(head["discard_post"])
     center = (int(head["center_sample"]) or length // 2) if length != height else height // 2
     samples = samples[:, before : length - after]
     samples, center = (samples[:, ::-1], length - after - center) if backwards else (samples, center - before)
@@ -146,7 +149,8 @@ class Gathered:
 
     def _lines(self, numbers: np.ndarray, slots: np.ndarray, count: int) -> np.ndarray:
         (heads, records), (coils, height, _) = self.fetch(numbers), self.shape
-        total, visits = np.zeros((count, coils, height), np.complex64), np.zeros((count, 1, height), np.float32)
+        total = np.zeros((count, coils, height), np.complex64)
+        visits = np.zeros((count, 1, height), np.float32)
         for head, samples, slot, backwards in zip(heads, records, slots, flagged(heads, ismrmrd.ACQ_IS_REVERSE)):
             rows, samples = placed(head, samples, height, backwards)
             total[slot, :, rows] += samples
@@ -162,6 +166,7 @@ class Gathered:
         """Writes a volume's measured lines into `values` (positions, coils, lines), a few hundred at a time."""
         slots = np.unique(self.cells[index], return_inverse=True)[1]
         for start in progress(range(0, values.shape[2], 256), "reading", leave=False):
-            piece, own = values[..., start : start + 256], (slots >= start) & (slots < start + 256)
+            piece = values[..., start : start + 256]
+            own = (slots >= start) & (slots < start + 256)
             lines = self._lines(self.numbers[index][own], slots[own] - start, piece.shape[2])
             piece[:] = along_readout(lines.T, len(values))

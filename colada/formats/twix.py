@@ -35,7 +35,10 @@ def _bits(*names: str) -> int:
 def _blocks(path: Path, start: int, end: int, modern: bool) -> tuple[np.ndarray, list[int]]:
     """The heads of the blocks that hold samples, and where the first coil of each begins."""
     layout = np.dtype(mdh_def.Scan_header if modern else mdh_def.VB17_header)
-    last, other, heads, starts = _bits("ACQEND"), _bits("SYNCDATA"), list[bytes](), list[int]()
+    last = _bits("ACQEND")
+    other = _bits("SYNCDATA")
+    heads = list[bytes]()
+    starts = list[int]()
     before, gap = (layout.itemsize, 32) if modern else (0, layout.itemsize)  # in VB, each coil has a whole head
     with path.open("rb", buffering=0) as file:
         size = file.seek(0, io.SEEK_END)
@@ -81,15 +84,19 @@ def _marked(blocks: np.ndarray, *names: str) -> np.ndarray:
 
 def heads_of(blocks: np.ndarray) -> np.ndarray:
     """Siemens' heads in ISMRMRD's layout."""
-    heads, place = np.zeros(len(blocks), acquisition_header_dtype), blocks["SliceData"]
+    heads = np.zeros(len(blocks), acquisition_header_dtype)
+    place = blocks["SliceData"]
     for theirs, ours in _COUNTERS.items():
         heads["idx"][ours] = blocks["Counter"][theirs]
     for flag, names in _FLAGS.items():
         heads["flags"][_marked(blocks, *names)] |= np.uint64(1 << (flag - 1))
-    heads["idx"]["user"][:, 5], heads["idx"]["user"][:, 6] = blocks["CenterLin"], blocks["CenterPar"]
-    heads["number_of_samples"], heads["active_channels"] = blocks["SamplesInScan"], blocks["UsedChannels"]
+    heads["idx"]["user"][:, 5] = blocks["CenterLin"]
+    heads["idx"]["user"][:, 6] = blocks["CenterPar"]
+    heads["number_of_samples"] = blocks["SamplesInScan"]
+    heads["active_channels"] = blocks["UsedChannels"]
     heads["center_sample"] = blocks["CenterCol"]
-    heads["discard_pre"], heads["discard_post"] = blocks["CutOff"]["Pre"], blocks["CutOff"]["Post"]
+    heads["discard_pre"] = blocks["CutOff"]["Pre"]
+    heads["discard_post"] = blocks["CutOff"]["Post"]
     heads["position"] = np.stack([place["SlicePos"][axis] for axis in ("Sag", "Cor", "Tra")], 1)
     if (known := np.linalg.norm(place["Quaternion"], axis=1) > 0.5).any():
         turns = Rotation.from_quat(place["Quaternion"][known][:, [1, 2, 3, 0]]).as_matrix()
@@ -119,7 +126,8 @@ def _records(path: Path, spans: list[tuple[int, int, bool]]) -> tuple[np.ndarray
         if not _marked(blocks, "NOISEADJSCAN").any():
             earlier, places = _blocks(path, *span)
             noise = _marked(earlier, "NOISEADJSCAN")
-            blocks, starts = np.hstack([earlier[noise], blocks]), [*np.array(places, int)[noise], *starts]
+            blocks = np.hstack([earlier[noise], blocks])
+            starts = [*np.array(places, int)[noise], *starts]
     return blocks, np.array(starts)
 
 

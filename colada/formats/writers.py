@@ -23,6 +23,8 @@ from ..files import DeferringFile
 # %% ../../nbs/api/formats/writers.ipynb #8ee47a7b
 @dataclass(frozen=True)
 class Result:
+    """The arrays that were made of `scan`, by name. Each has its slices first."""
+
     scan: Scan
     layers: dict[str, np.ndarray]
     method: str = ""  # what made it, in a few words
@@ -90,12 +92,15 @@ def write_cfl(path: Path, pieces: Iterable[np.ndarray], space: tuple[int, ...], 
 
 
 def _write_bart(result: Result, path: Path) -> None:
-    values, volumes = result.values if result.values.ndim == 4 else result.values[:, None], volumes_of(result.scan)
+    values = result.values if result.values.ndim == 4 else result.values[:, None]
+    volumes = volumes_of(result.scan)
     values = values.reshape(volumes, -1, *values.shape[1:]).swapaxes(1, 2) if volumes else values
     write_cfl(path, (coil for each in values for coil in each), values.shape[2:], values.shape[1], len(values))
 
 # %% ../../nbs/api/formats/writers.ipynb #f0291924
 class Writer(NamedTuple):
+    """One output format."""
+
     suffixes: tuple[str, ...]  # of the files that `write` makes, given the first. A folder has none
     write: Callable[[Result, Path], None]
     takes_complex: bool = True

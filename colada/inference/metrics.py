@@ -24,7 +24,8 @@ def scores(reference: np.ndarray, image: np.ndarray, peak: float | None = None) 
     reference, image = reference / np.float32(peak), image / np.float32(peak)
     error = np.square(image - reference).mean(dtype=float)
     with np.errstate(divide="ignore", invalid="ignore"):
-        nmse, psnr = error / np.square(reference).mean(dtype=float), -10 * np.log10(error)
+        nmse = error / np.square(reference).mean(dtype=float)
+        psnr = -10 * np.log10(error)
     ssim = np.mean([structural_similarity(*pair, data_range=1) for pair in zip(reference, image)])
     return {"nmse": float(nmse), "psnr": float(psnr), "ssim": float(ssim)}
 

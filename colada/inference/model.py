@@ -42,12 +42,14 @@ def build_network(recipe: Recipe) -> Reconstructor:
 
 # %% ../../nbs/api/inference/model.ipynb #f0d6b3de
 def in_batches(model: "Model", scan: Scan) -> Iterator[Measurement]:
+    """The slices of `scan` on the device of `model`: one at a time on a CPU, and many on a GPU."""
     size = 1 if model.device.type == "cpu" else max(2**24 // int(np.prod(scan.slice_shape)), 1)
     for start in progress(range(0, len(scan), size), model.name, leave=False):
         yield join([scan.measure(index, model.device) for index in range(len(scan))[start : start + size]])
 
 
 def uses_maps(model: "Model") -> bool:
+    """Whether coil maps from outside make any difference to `model`."""
     return not (model.network.magnitude_only or isinstance(model.network, ZeroFilled))
 
 # %% ../../nbs/api/inference/model.ipynb #2c026a48
@@ -58,7 +60,9 @@ class Model(nn.Module):
         self, recipe: Recipe | Reconstructor, name: str = "model", record: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        self._recipe, self.name, self.record = recipe if isinstance(recipe, Recipe) else None, name, record or {}
+        self._recipe = recipe if isinstance(recipe, Recipe) else None
+        self.name = name
+        self.record = record or {}
         self.network = build_network(recipe) if isinstance(recipe, Recipe) else recipe
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # says where a model with no weights is
 
@@ -111,6 +115,7 @@ class Model(nn.Module):
 
 # %% ../../nbs/api/inference/model.ipynb #3ae8e08e
 def check_complex(model: Model) -> None:
+    """Refuses a `model` that has no phase to give."""
     if model.network.magnitude_only:
         raise ColadaError(f"{model.name}: gives magnitudes only; leave out --complex, or choose another model")
 
@@ -125,7 +130,8 @@ def _complex_images(model: Model, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
         unit, scale = batch.normalized()
         image, maps = split_coils(torch.where(scale == 0, 0, model.network.predict(unit)), unit, scan, anchor)
         part, done = slice(done, done + len(image)), done + len(image)
-        images[part], sensitivities[part] = scan.to_output(image * scale[:, 0]), scan.to_output(maps)
+        images[part] = scan.to_output(image * scale[:, 0])
+        sensitivities[part] = scan.to_output(maps)
     return images, sensitivities
 
 # %% ../../nbs/api/inference/model.ipynb #6e319c81

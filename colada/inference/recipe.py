@@ -25,6 +25,8 @@ SOME = Field(min_length=1)
 
 
 class CommonKeys(BaseModel, frozen=True, extra="allow"):
+    """The keys of every recipe, whatever its network."""
+
     network: str = "colada"  # a name in NETWORKS; its arguments are further keys
     # What it sees
     accelerations: Annotated[tuple[Rate, ...], SOME] = (4, 6, 8, 10)

@@ -23,6 +23,7 @@ WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 
 
 def check_version(version: int) -> None:
+    """Refuses a format `version` that this release does not know."""
     if version not in range(1, FORMAT_VERSION + 1):
         raise ColadaError(f"has format version {version}, newer than {FORMAT_VERSION}; upgrade colada")
 

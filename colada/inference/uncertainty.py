@@ -56,7 +56,8 @@ class ErrorMap(NamedTuple):
 @torch.inference_mode()
 def error_map(scan: Scan, model: ModelLike = "colada") -> ErrorMap:
     """What `model` makes of the samples that `scan` has, and how wrong that is likely to be. It takes five passes."""
-    loaded, shape = load_model(model), (len(scan), *scan.as_output(scan.image_shape))
+    loaded = load_model(model)
+    shape = (len(scan), *scan.as_output(scan.image_shape))
     scan = scan if uses_maps(loaded) else replace(scan, maps=None)
     result = ErrorMap(np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.full(len(scan), np.nan, np.float32))
     for index in progress(range(len(scan)), f"{loaded.name}, with its error", leave=False):

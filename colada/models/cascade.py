@@ -48,7 +48,8 @@ class Cascade(nn.Module):
     ) -> None:
         super().__init__()
         count, uses = (1, cascades) if shared else (cascades, 1)
-        shape, lean = (4 if feedback else 2, 2, widths), BACKBONES.get(backbone) is LeanUNet
+        shape = (4 if feedback else 2, 2, widths)
+        lean = BACKBONES.get(backbone) is LeanUNet
         self.networks = nn.ModuleList(
             channels_last(LeanUNet(*shape, uses)) if lean else build_backbone(backbone, *shape) for _ in range(count)
         )

@@ -89,7 +89,9 @@ class Parts(TwoStage):
         self.refine_at = (cascades // 4,) if refine_at is None else refine_at
         if max(self.refine_at, default=0) >= cascades:
             raise ColadaError(f"refine_at = {list(self.refine_at)}: the {cascades} cascades are 0 to {cascades - 1}")
-        self.map_method, self.solve_iterations, self.principal_coils = map_method, solve_iterations, principal_coils
+        self.map_method = map_method
+        self.solve_iterations = solve_iterations
+        self.principal_coils = principal_coils
         self.term_weights = {"contrastive": contrastive_weight, "prediction": prediction_weight}
         self.warm_start, self.freeze_encoder = warm_start, freeze_encoder
 

@@ -27,7 +27,8 @@ class Residual(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = convolution(width, width, 1.4), convolution(width, width, 0.2)
+        self.first = convolution(width, width, 1.4)
+        self.second = convolution(width, width, 0.2)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.second(self.first(features).relu_()).add_(features)

@@ -31,7 +31,8 @@ def find_echo(measurement: Measurement) -> tuple[Tensor, Tensor]:
 
 def center_window(measurement: Measurement, widest: int = 24) -> Tensor:
     """A taper over the measured centre, at most `widest` samples to each side. Shaped like the mask."""
-    (height, width), (row, column) = measurement.mask.shape[-2:], find_echo(measurement)
+    height, width = measurement.mask.shape[-2:]
+    row, column = find_echo(measurement)
     rows = wrapped(torch.arange(height, device=row.device)[:, None] - row, height)
     columns = wrapped(torch.arange(width, device=row.device) - column, width)
     window = measurement.mask.float()

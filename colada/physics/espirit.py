@@ -34,7 +34,8 @@ def _measured_around(mask: np.ndarray, echo: list[int]) -> list[range]:
     """The rows and columns of a rectangle without gaps that grows from the `echo` in `mask`, as signed frequencies."""
     reach = np.arange(-CALIBRATION, CALIBRATION + 1)
     near = mask.take(echo[0] + reach, 0, mode="wrap").take(echo[1] + reach, 1, mode="wrap")
-    spans, sides = [slice(CALIBRATION, CALIBRATION + 1)] * 2, deque(product((1, 0), (0, 1)))
+    spans = [slice(CALIBRATION, CALIBRATION + 1)] * 2
+    sides = deque(product((1, 0), (0, 1)))
     while sides:
         (axis, after), wider = sides.popleft(), list(spans)
         wider[axis] = span = slice(spans[axis].start - 1 + after, spans[axis].stop + after)
@@ -52,13 +53,17 @@ def _taken(kspace: Tensor, first: Tensor, axis: int) -> Tensor:
 
 def calibration_blocks(measurement: Measurement) -> tuple[list[Tensor], int]:
     """Each slice's block (coils, rows, lines), and how many rows of pixels one period of its frequencies spans."""
-    (height, width), echoes = measurement.kspace.shape[-2:], torch.cat(find_echo(measurement), 1).flatten(1)
+    height, width = measurement.kspace.shape[-2:]
+    echoes = torch.cat(find_echo(measurement), 1).flatten(1)
     spans = list(map(_measured_around, measurement.mask[:, 0].numpy(force=True), echoes.tolist()))
     top, left = echoes.new_tensor([[span.start for span in pair] for pair in spans]).T
-    blocks, period, sizes = _taken(measurement.kspace, left, -1), height, [list(map(len, pair)) for pair in spans]
+    blocks = _taken(measurement.kspace, left, -1)
+    period = height
+    sizes = [list(map(len, pair)) for pair in spans]
     if len(measurement.dims) == 1:
         period = max(height * 5 // 4, width)
-        blocks, count = torch.fft.fft(blocks, period, dim=-2), min(CALIBRATION, period)
+        blocks = torch.fft.fft(blocks, period, dim=-2)
+        count = min(CALIBRATION, period)
         top = torch.view_as_real(blocks).square().sum((1, 3, 4)).argmax(1) - count // 2
         sizes = [[count, lines] for _, lines in sizes]
     return [block[:, :rows, :lines] for block, (rows, lines) in zip(_taken(blocks, top, -2), sizes)], period
@@ -70,7 +75,8 @@ CUT_OFF = 5e-6  # τ, as a share of the patches' energy, unless the scan is nois
 def soft_projector(patches: Tensor) -> Tensor:
     """P for each matrix of `patches` (batch, size, count). Rows and columns of zeros count for nothing."""
     patches = patches / torch.view_as_real(patches).square().sum((1, 2, 3)).sqrt().clamp(min=1e-20).view(-1, 1, 1)
-    covariance, identity = patches @ patches.mH, torch.eye(patches.shape[1], device=patches.device)
+    covariance = patches @ patches.mH
+    identity = torch.eye(patches.shape[1], device=patches.device)
     rest = torch.cholesky_inverse(torch.linalg.cholesky(covariance / CUT_OFF + identity))
     used = covariance.diagonal(0, 1, 2) != 0
     noise = CUT_OFF * (used.sum(1) / (rest.diagonal(0, 1, 2).real * used).sum(1) - 1)
@@ -108,7 +114,8 @@ def pixel_matrices(blocks: list[Tensor], shape: tuple[int, int], period: int) ->
     projector = projector / projector.real.new_tensor(windows).prod(1).view(-1, 1, 1)
 
     y, x = (torch.arange(size, device=patches.device) for size in (tall, wide))
-    down, across = _waves(y[:, None] - y, shape[0], period), _waves(x[:, None] - x, shape[1], shape[1])
+    down = _waves(y[:, None] - y, shape[0], period)
+    across = _waves(x[:, None] - x, shape[1], shape[1])
     by_shift = projector.reshape(batch, *(tall, wide, coils) * 2).permute(0, 1, 4, 2, 5, 3, 6)
     by_row = down @ by_shift.reshape(batch, tall * tall, -1)
     return (across @ by_row.unflatten(2, (wide * wide, -1))).unflatten(-1, (coils, coils))
@@ -154,7 +161,8 @@ def _blurred(blocks: list[Tensor], shape: tuple[int, int], period: int) -> Tenso
 
 def _sets(blocks: list[Tensor], period: int, shape: tuple[int, int]) -> Tensor:
     """Maps (sets × batch, coils, *shape). A slice that does not fold over has zeros in any second set."""
-    matrices, blurred = pixel_matrices(blocks, shape, period), _blurred(blocks, shape, period)
+    matrices = pixel_matrices(blocks, shape, period)
+    blurred = _blurred(blocks, shape, period)
     first, values = _leading(matrices, blurred)
     maps = _enlarged(first, (values - AIR) / 0.2, shape)
     large = [min(block.shape[1:]) >= 2 * KERNEL for block in blocks]  # a smaller window blurs as a fold does

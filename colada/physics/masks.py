@@ -33,7 +33,9 @@ class Sampling:
     echo: int = 0  # how many lines off centre k-space peaks; our masks put their centre there
 
     def __post_init__(self) -> None:
-        lines, rate, fraction = len(self.lines), self.acceleration, self.center_fraction
+        lines = len(self.lines)
+        rate = self.acceleration
+        fraction = self.center_fraction
         if not 1 <= rate <= lines:
             raise ColadaError(f"acceleration {rate:g} is impossible with {lines} lines; choose from 1 to {lines}")
         if fraction is not None and not 0 <= fraction <= 1:
@@ -73,7 +75,8 @@ def center_fraction_of(sampling: Sampling) -> float:
 
 def budget(sampling: Sampling, candidates: int) -> tuple[int, int]:
     """How many of `candidates` to measure: (in all, in the centre)."""
-    total, fraction = round(candidates / sampling.acceleration), center_fraction_of(sampling)
+    total = round(candidates / sampling.acceleration)
+    fraction = center_fraction_of(sampling)
     center = CENTER_SHARE * total if sampling.center_fraction is None else fraction * candidates
     return total, min(max(round(center), 1), total)
 
@@ -131,7 +134,9 @@ CALIBRATION_LINES = 24
 
 def regular_lines(sampling: Sampling) -> np.ndarray:
     """Every Rth line counted from the echo, and the calibration lines."""
-    rate, fraction, lines = sampling.acceleration, sampling.center_fraction, sampling.lines
+    rate = sampling.acceleration
+    fraction = sampling.center_fraction
+    lines = sampling.lines
     calibration = CALIBRATION_LINES if fraction is None else round(fraction * len(lines))
     offset = frequencies(sampling.shape[1])[lines] - sampling.echo
     mask = np.zeros(sampling.shape[1], bool)
@@ -144,7 +149,9 @@ def fastmri_lines(class_name: str, sampling: Sampling) -> np.ndarray:
     """The mask that `fastmri.data.subsample`'s class gives the file `<name>.h5`."""
     from fastmri.data import subsample
 
-    rate, width, fraction = sampling.acceleration, sampling.shape[1], center_fraction_of(sampling)
+    rate = sampling.acceleration
+    width = sampling.shape[1]
+    fraction = center_fraction_of(sampling)
     mask = np.zeros(width, bool)
     if round(width * fraction) * rate >= width:  # the centre alone, where fastmri divides by zero
         mask[:] = subsample.MaskFunc([fraction], [rate]).calculate_center_mask((width, 2), round(width * fraction))
@@ -174,7 +181,8 @@ def poisson_points(sampling: Sampling) -> np.ndarray:
     distance, reach = radius(sampling.shape, sampling.echo), 16
     spacing, darts = 1 + 1.5 * distance, sampling.rng().permutation(distance.size)
     clearance = np.pad(np.full(sampling.shape, float(reach)), reach)  # distance to the nearest point so far
-    inside, disc = clearance[reach:-reach, reach:-reach], radius((2 * reach, 2 * reach)) * reach
+    inside = clearance[reach:-reach, reach:-reach]
+    disc = radius((2 * reach, 2 * reach)) * reach
     order: list[int] = []
     gap = reach / spacing.max()
     wanted = distance.shape[0] * len(sampling.lines) / sampling.acceleration

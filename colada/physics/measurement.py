@@ -56,7 +56,8 @@ class Operator:
 
     def normal(self, image: Tensor, sensitivities: Tensor, samples: Tensor | None = None) -> Tensor:
         """AᴴAx, or Aᴴ(Ax − `samples`). Most of the physics' time goes here, so the mask carries the FFTs' scale."""
-        size, batch = math.prod(image.shape[axis] for axis in self.dims), len(self.mask)
+        size = math.prod(image.shape[axis] for axis in self.dims)
+        batch = len(self.mask)
         gate, total = self.mask.to(image.dtype) / size, None
         for maps, *measured in by_coils(sensitivities, *([] if samples is None else [samples])):
             kspace = torch.fft.fftn(to_coils(image, maps, batch), dim=self.dims).mul_(gate)
@@ -151,6 +152,7 @@ def join(parts: list[Measurement]) -> Measurement:
     """One batch of measurements that have the same shape."""
     if len(parts) == 1:
         return parts[0]
-    kspace, mask = torch.cat([part.kspace for part in parts]), torch.cat([part.mask for part in parts])
+    kspace = torch.cat([part.kspace for part in parts])
+    mask = torch.cat([part.mask for part in parts])
     maps = [sets for part in parts if part.maps is not None for sets in part.maps]
     return Measurement(kspace, mask, pad_sequence(maps, batch_first=True) if maps else None)

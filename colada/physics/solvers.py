@@ -24,6 +24,8 @@ def _dot(left: Tensor, right: Tensor, measurement: Measurement) -> Tensor:
 
 
 class Iteration(NamedTuple):
+    """One iteration of undamped conjugate gradients."""
+
     gradient: Tensor  # (sets, batch, 1, rows, phase)
     size: Tensor  # its square
     ratio: Tensor  # of that to the one before
@@ -61,7 +63,8 @@ def descend(steps: Iterable[tuple[Tensor, Tensor]], cost: Tensor, tolerance: flo
     """The sum of the `steps` that are worth taking from a start with this `cost`, and the cost that is left."""
     change, going = torch.zeros((), device=cost.device), torch.ones_like(cost)
     for step, gain in steps:
-        change, cost = change + going.repeat(len(step) // len(cost), 1, 1, 1) * step, cost - going * gain
+        change = change + going.repeat(len(step) // len(cost), 1, 1, 1) * step
+        cost = cost - going * gain
         going = going * (gain > tolerance * cost)
         if not going.any():
             break

@@ -15,14 +15,19 @@ from .masks import Sampling, budget, frequencies
 
 # %% ../../nbs/api/physics/spacing.ipynb #b99b74f9
 class Spacing(NamedTuple):
+    """Three numbers that place the lines of a mask."""
+
     center: float  # the share of the lines that have no gaps between them
     reach: float  # how far out the last line lies, as a multiple of their number
     growth: float  # 1 spaces the outer lines evenly; more crowds them towards the centre
 
     def mask(self, sampling: Sampling) -> np.ndarray:
         """Bool (phase,), with as many lines as `sampling` allows."""
-        (count, _), number = budget(sampling, len(sampling.lines)), frequencies(sampling.shape[1]) - sampling.echo
-        turn, solid, edge = np.arange(count), max(self.center * count, 2), np.abs(number[sampling.lines]).max()
+        count, _ = budget(sampling, len(sampling.lines))
+        number = frequencies(sampling.shape[1]) - sampling.echo
+        turn = np.arange(count)
+        solid = max(self.center * count, 2)
+        edge = np.abs(number[sampling.lines]).max()
         outwards = ((turn + 1 - solid) / max(count - solid, 1)).clip(0) ** self.growth
         distance = np.floor((turn + 1) / 2 + (min(self.reach * count, edge) - count / 2) * outwards)
         mask = np.zeros(sampling.shape[1], bool)

@@ -57,7 +57,8 @@ def random_scalp(depth: Tensor, place: Tensor, rng: np.random.Generator) -> Tens
         outer = inner + rng.uniform(0.012, 0.04)
         shell = _above(height, inner, 0.008) * (1 - _above(height, outer, 0.008))
         texture = torch.exp(0.25 * smooth_noise(8, place, rng) + rng.uniform(0, 0.2) * smooth_noise(96, place, rng))
-        scalp, inner = torch.maximum(scalp, rng.uniform(0.1, 0.8) * shell * texture), outer + rng.uniform(-0.01, 0.02)
+        scalp = torch.maximum(scalp, rng.uniform(0.1, 0.8) * shell * texture)
+        inner = outer + rng.uniform(-0.01, 0.02)
     return scalp * (torch.view_as_real(place).abs().amax(-1) < 1)  # depth is unknown beyond the stored image
 
 # %% ../../nbs/api/physics/tissue.ipynb #2eb25e7a
@@ -103,7 +104,8 @@ def near_air(image: Tensor, depth: Tensor, place: Tensor, rng: np.random.Generat
 # %% ../../nbs/api/physics/tissue.ipynb #b7c59c6c
 def random_head(image: Tensor, depths: Tensor, place: Tensor, rng: np.random.Generator) -> Tensor:
     """The complex image at `place` of a magnitude `image`, whose `depth_map` is `depths`."""
-    magnitude, depth = random_contrast(sample_at(image, place, outside="zeros"), rng), sample_at(depths, place)
+    magnitude = random_contrast(sample_at(image, place, outside="zeros"), rng)
+    depth = sample_at(depths, place)
     scalp = random_scalp(depth, place, rng) if rng.random() < 0.2 else None
     if rng.random() < 0.25:
         return (magnitude if scalp is None else magnitude + scalp) + 0j

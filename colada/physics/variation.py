@@ -25,6 +25,7 @@ def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 
 def random_scanner(rng: np.random.Generator) -> Scanner:
+    """A scanner with random phase, coils and noise."""
     roughness = rng.uniform(0.2, 1.5) * rng.uniform(0.5, 1.3, 3) ** (0, 1, 1)
     if rng.random() < 0.4:
         roughness *= (1, rng.uniform(0, 0.3), 0)
@@ -117,9 +118,12 @@ def _resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
 
 def random_kspace(image: Tensor, matrix: Matrix, coils: int, rng: np.random.Generator) -> Tensor:
     """Centred k-space (coils, rows, width) of a magnitude `image`, whose volume has maximum 1."""
-    depths, scanner, fineness = depth_map(image), random_scanner(rng), max(image.shape[1] / matrix.width, 1)
+    depths = depth_map(image)
+    scanner = random_scanner(rng)
+    fineness = max(image.shape[1] / matrix.width, 1)
     center, across, down, reach = random_pose(depths, matrix, 0.75 / fineness, rng)
-    margin, half_strip = matrix.width // 4 * matrix.folded, matrix.rows / matrix.height
+    margin = matrix.width // 4 * matrix.folded
+    half_strip = matrix.rows / matrix.height
     middle = np.clip(0.9 * rng.uniform(-reach, reach), half_strip - 1, 1 - half_strip)
     shape = (matrix.rows, matrix.width + 2 * margin)
 

@@ -58,6 +58,8 @@ def spread_slices(scans: Sequence[Scan], count: int, rng: np.random.Generator) -
 # %% ../../nbs/api/training/batches.ipynb #a29ba153
 @dataclass(frozen=True)
 class Draw:
+    """What all examples of one step share, so that they have one shape."""
+
     kind: str
     coils: int
     matrix_seed: int
@@ -125,10 +127,12 @@ class Batches:
     def __getitem__(self, step: int) -> Batch:
         recipe, seed = self.recipe, (self.recipe.seed, self.all_views, step)
         rng = np.random.default_rng(seed)
-        kind, coils = recipe.masks[rng.integers(len(recipe.masks))], int(rng.choice(recipe.coils))
+        kind = recipe.masks[rng.integers(len(recipe.masks))]
+        coils = int(rng.choice(recipe.coils))
         draw = Draw(kind, coils, matrix_seed=int(rng.integers(2**32)), strips=1)
         whole_rows = (given := given_mask(draw.kind)) is None or len(given) == 1
-        turns, examples = (np.arange(self.size * self.ranks) + step) % len(self.pools), []
+        turns = (np.arange(self.size * self.ranks) + step) % len(self.pools)
+        examples = []
         for number, pool in enumerate(self.pools):
             images = all(isinstance(scan.source, Simulated) and scan.fully_sampled for scan in pool)
             draw = replace(draw, strips=recipe.strips if images and whole_rows else 1)
@@ -145,7 +149,8 @@ class Batches:
 
     def _example(self, draw: Draw, rng: np.random.Generator, picked: Slice) -> Examples:
         scan, index = picked
-        recipe, views = self.recipe, min(len(self.recipe.accelerations), VIEWS) if self.all_views else 1
+        recipe = self.recipe
+        views = min(len(self.recipe.accelerations), VIEWS) if self.all_views else 1
         rates = np.resize(
             rng.permutation(recipe.accelerations if scan.fully_sampled else recipe.thinning), views
         ).tolist()

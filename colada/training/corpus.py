@@ -24,6 +24,8 @@ from ..progress import progress, say
 # %% ../../nbs/api/training/corpus.ipynb #e5f42eab
 @dataclass(frozen=True)
 class Corpus:
+    """The scans of a run. `labelled` ones may be undersampled too; `unlabelled` ones fill half of each batch."""
+
     labelled: list[Scan]
     unlabelled: list[Scan]
     validation: list[Scan]
@@ -51,7 +53,8 @@ class Corpus:
 # %% ../../nbs/api/training/corpus.ipynb #36a3ca8c
 def record_of(corpus: Corpus, model: Model) -> dict[str, Any]:
     """How `model` will be trained on `corpus`. Refuses scans that its recipe cannot use."""
-    recipe, complete = model.recipe, [scan for scan in corpus.scans if scan.fully_sampled]
+    recipe = model.recipe
+    complete = [scan for scan in corpus.scans if scan.fully_sampled]
     partial = [scan for scan in corpus.scans if not scan.fully_sampled]
     for scan in partial + corpus.validation if model.network.magnitude_only else []:
         if not scan.fully_sampled:

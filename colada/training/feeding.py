@@ -47,6 +47,7 @@ def in_workers(batches: Any, steps: Iterable[int], workers: int, pin: bool = Fal
 
 # %% ../../nbs/api/training/feeding.ipynb #523a5ec6
 def count_workers(asked: int | None, fabric: Fabric) -> int:
+    """As many as were `asked` for; by default none on a CPU, and up to 12 for each GPU."""
     if asked is not None and asked < 0:
         raise ColadaError(f"{asked} workers is impossible; choose 0 or more")
     if asked is not None or fabric.device.type == "cpu":

@@ -63,6 +63,8 @@ CHECKPOINT_SECONDS = 20
 
 @dataclass
 class Position:
+    """How far a run has come."""
+
     stage: int = 1
     step: int = -1  # the last step that was logged, whose update is still to come
     best: float = math.inf  # the lowest validation loss of stage 2
@@ -80,7 +82,8 @@ class Journal:
             tensors, about = load_tensors(run.checkpoint)
             tensors = migrated_weights(tensors, model.recipe, about["format_version"])
             model.load_state_dict({key: tensors.pop(key) for key in model.state_dict()})
-            self.position, self.moments = Position(*(about["position"][key] for key in vars(self.position))), tensors
+            self.position = Position(*(about["position"][key] for key in vars(self.position)))
+            self.moments = tensors
         reached = (self.position.stage, self.position.step)  # later rows were written after the checkpoint
         self.log = Log(run.log, [row for row in read_rows(run.log) if (row["stage"], row["step"]) <= reached])
 
@@ -91,7 +94,8 @@ class Journal:
         """Logs `row`. At a `milestone` of stage 2, the weights are kept unless earlier ones validated better."""
         position, board = self.position, self._board or self._open(optimizer)
         if milestone and position.stage == 2 and row.get("val_loss", position.best) <= position.best:
-            position.best, self.model.record["best_step"] = row.get("val_loss", math.inf), step
+            position.best = row.get("val_loss", math.inf)
+            self.model.record["best_step"] = step
             self.model.save(self.run.weights)
         for name, value in row.items():
             if math.isfinite(value):  # a batch of one slice has no negatives, and so no uniformity

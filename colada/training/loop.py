@@ -27,6 +27,8 @@ from .validation import Validation, validation_scores
 # %% ../../nbs/api/training/loop.ipynb #4e5a735f
 @dataclass
 class Stage:
+    """What one stage minimises, on which batches, and for how long."""
+
     number: int
     objective: Callable[[Model, Batch, Gather], Terms]
     batches: Batches
@@ -110,7 +112,8 @@ def fit(model: Model, stage: Stage, journal: Journal, fabric: Fabric) -> None:
             recent.append(dict(zip(terms, means.tolist()), data_wait=data_wait))
             milestone = step == stage.steps or (stage.number == 2 and step % model.recipe.validate_every == 0)
             if milestone or step % log_every == 0:
-                row, recent = {name: fmean(each[name] for each in recent) for name in recent[0]}, []
+                row = {name: fmean(each[name] for each in recent) for name in recent[0]}
+                recent = []
                 if fabric.is_global_zero and step > logged:
                     if milestone and stage.validation.slices:
                         row |= validate(model, stage, fabric)

@@ -12,14 +12,17 @@ from torch import Tensor
 
 # %% ../../nbs/api/training/losses.ipynb #748dedec
 def l1(prediction: Tensor, reference: Tensor) -> Tensor:
+    """The mean absolute error (batch,) of magnitudes (batch, rows, phase)."""
     return (prediction - reference).abs().mean((-2, -1))
 
 
 def log_mse(prediction: Tensor, reference: Tensor) -> Tensor:
+    """The log of each slice's mean squared error, so that a decibel counts the same in all."""
     return ((prediction - reference).square().mean((-2, -1)) + 1e-4).log()
 
 # %% ../../nbs/api/training/losses.ipynb #f7612029
 def ssim(prediction: Tensor, reference: Tensor) -> Tensor:
+    """One minus each slice's SSIM, as fastMRI computes it."""
     from fastmri import SSIMLoss
 
     peak = reference.amax((-2, -1)).clamp(min=1e-3)

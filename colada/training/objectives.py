@@ -44,6 +44,7 @@ def prediction_loss(name: str, coil_images: Tensor, known: Measurement, examples
 
 
 def slices_in(batch: Batch) -> float:
+    """The size of `batch` in whole slices, where a strip counts as its share of one."""
     return sum(len(examples.kspace) * examples.share for examples in batch)
 
 
@@ -73,7 +74,8 @@ def pretraining(model: Model, batch: Batch, gather: Gather = lambda tensor: tens
                     prediction_loss(recipe.loss, predicted, known.divided_by(own_scale), examples) / len(views)
                 )
 
-    together, origins = gather(torch.cat(embeddings)), gather(torch.cat([examples.origin for examples in batch]))
+    together = gather(torch.cat(embeddings))
+    origins = gather(torch.cat([examples.origin for examples in batch]))
     terms = {"contrastive": nt_xent(together, recipe.temperature, origins)}
     if predictions:
         terms["prediction"] = torch.stack(predictions).sum() / slices_in(batch)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/api/training/runs.ipynb #bb8149a1
 def plot_metrics(metrics: "DataFrame") -> "Figure":
+    """A panel for each stage's loss, and for any diagnostics and validation PSNR."""
     from colada.plotting import Figure
 
     stages = metrics["stage"][metrics["step"] > 0].unique().tolist() or [2]  # those that took a step
@@ -55,7 +56,8 @@ class Run(os.PathLike[str]):
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder).expanduser()
-        self.weights, self.checkpoint = self.folder / WEIGHTS, self.folder / CHECKPOINT
+        self.weights = self.folder / WEIGHTS
+        self.checkpoint = self.folder / CHECKPOINT
         self.log, self.plan, self.recipe_file = (
             self.folder / name for name in ("metrics.csv", "run.json", "recipe.toml")
         )

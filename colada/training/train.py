@@ -38,7 +38,8 @@ def train_stage(model: Model, number: int, corpus: Corpus, journal: Journal, fab
     """Runs stage `number` to its end."""
     recipe, first = model.recipe, number == 1
     setting, steps = ("pretrain_batch_size", recipe.pretrain_steps) if first else ("batch_size", recipe.steps)
-    views, size = min(len(recipe.accelerations), VIEWS) if first else 1, getattr(recipe, setting)
+    views = min(len(recipe.accelerations), VIEWS) if first else 1
+    size = getattr(recipe, setting)
     validation = Validation(
         corpus.validation, recipe, views, count=min(max(recipe.steps // 20, 4), 32), size=max(size, 4)
     )
@@ -118,7 +119,8 @@ def train(
         _continue_from(start, model)
 
     options["coils"] = max(recipe.coils) if options.get("virtual_coils") else 1  # otherwise each step simulates its own
-    corpus, fabric = Corpus.load(data, unlabelled, val, **options), launch(devices, nodes)
+    corpus = Corpus.load(data, unlabelled, val, **options)
+    fabric = launch(devices, nodes)
     check_applies(settings, corpus)
     check_maps([model], corpus.scans, options)
     record, workers = record_of(corpus, model), count_workers(workers, fabric)

@@ -50,7 +50,9 @@ class Validation:
 
     def case(self, number: int) -> tuple[Scan, str, list[float]]:
         """The scan, the kind of mask and the accelerations of slice `number`, which has a reference."""
-        scan, recipe, rng = self.slices[number][0], self.recipe, np.random.default_rng(number)
+        scan = self.slices[number][0]
+        recipe = self.recipe
+        rng = np.random.default_rng(number)
         if isinstance(scan.source, Simulated):
             coils = int(rng.choice(recipe.coils))
             scan = replace(scan, source=replace(scan.source, coils=coils), slice_shape=(coils, *scan.slice_shape[1:]))

@@ -39,7 +39,8 @@ def check(name: str, value: Any) -> None:
     """Refuses a `value` that the control `name` cannot have."""
     if name not in RANGES or (name, value) == ("center_fraction", None):
         return
-    (low, high), text = RANGES[name], (lambda share: f"{100 * share:g}%") if name in SHARES else "{:.10g}".format
+    low, high = RANGES[name]
+    text = (lambda share: f"{100 * share:g}%") if name in SHARES else "{:.10g}".format
     if not isinstance(value, Real) or (name == "seed" and value % 1):
         raise ColadaError(f"{name} {value!r} is no {'whole ' * (name == 'seed')}number")
     if not low <= float(value) <= high:
@@ -50,10 +51,8 @@ class Controls:
     """The meaning of the controls' values for these `scans`."""
 
     def __init__(self, scans: Sequence[Scan]) -> None:
-        self.scans, self.masks = (
-            [scan.as_acquired(with_reference=True) for scan in scans],
-            {each: each for each in MASKS},
-        )
+        self.scans = [scan.as_acquired(with_reference=True) for scan in scans]
+        self.masks = {each: each for each in MASKS}
 
     def label_of(self, mask: Mask) -> str:
         """The name of `mask` in the list, to which a new one is added."""
@@ -69,7 +68,8 @@ class Controls:
         return len(scan) // 2 if values["slice"] is None else int(values["slice"])
 
     def fixed(self, values: Values) -> dict[str, Any]:
-        scan, given = self.scans[values["scan"]], given_mask(lookup(self.masks, values["mask"], "mask"))
+        scan = self.scans[values["scan"]]
+        given = given_mask(lookup(self.masks, values["mask"], "mask"))
         fixed: dict[str, Any] = {} if scan.has_reference else {"uncertainty": True}
         if not scan.fully_sampled:
             fixed |= {"mask": "acquired", "acceleration": round(scan.select([self.slice_of(values)]).acceleration, 1)}

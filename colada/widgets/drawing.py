@@ -21,6 +21,7 @@ from ..evaluation.scoring import LOW_RESOLUTION
 # %% ../../nbs/api/widgets/drawing.ipynb #a29f71cc
 @cache
 def palette(colors: str) -> np.ndarray:
+    """The 256 RGB bytes of a colour map."""
     return colormaps[colors](np.arange(256), bytes=True)[:, :3]
 
 
@@ -36,6 +37,7 @@ COLORS = "#8c8c8c", "#3d8fd6", "#b06fd0", "#2fa87a", "#d9b310", "#e0559a", "#30b
 
 
 def model_colors(names: Iterable[str]) -> dict[str, str]:
+    """A colour for each model. That of `colada` is always the same."""
     others = [name for name in names if name not in ("colada", LOW_RESOLUTION)]
     return {"colada": "#f0742a"} | {name: COLORS[number % len(COLORS)] for number, name in enumerate(others)}
 
@@ -61,10 +63,8 @@ def psnr_curve(curves: Mapping[str, Mapping[float, float]], current: float, trai
         parts.append(f'<path d="M26 {y(level)}H246" stroke="currentColor" opacity=".15"/>')
     parts.append(f'<path d="M{x(current)} 25V230" stroke="currentColor" opacity=".5"/>')
     for name, curve in curves.items():
-        color, points = (
-            model_colors(curves).get(name),
-            " ".join(f"{x(rate)},{y(curve[rate])}" for rate in sorted(curve)),
-        )
+        color = model_colors(curves).get(name)
+        points = " ".join(f"{x(rate)},{y(curve[rate])}" for rate in sorted(curve))
         stroke = f'stroke="{color}" stroke-width="2"' if color else 'stroke="currentColor" stroke-dasharray="4"'
         parts.append(f'<polyline points="{points}" fill="none" {stroke}><title>{escape(name)}</title></polyline>')
         if current in curve and color:

@@ -60,15 +60,20 @@ class Cache:
 
 # %% ../../nbs/api/widgets/frames.ipynb #23218c0b
 def _in_memory(scan: Scan) -> Scan:
-    kspace, reference = scan.read(0), scan.reference()[0] if scan.has_reference else None
+    kspace = scan.read(0)
+    reference = scan.reference()[0] if scan.has_reference else None
     stored = None if reference is None else lambda index: reference
     return replace(scan, source=lambda index: kspace, stored_reference=stored)
 
 
 class Slices(Cache):
+    """The slice under the sliders, before any model."""
+
     def slice(self, settings: Settings) -> tuple[Scan, np.ndarray | None]:
         """The chosen slice as a scan in memory, and the change that any lesion makes in its image."""
-        scan, lesion, size = settings.scan, settings.lesion, 8 * int(np.prod(settings.scan.slice_shape))
+        scan = settings.scan
+        lesion = settings.lesion
+        size = 8 * int(np.prod(settings.scan.slice_shape))
         clean = self.remember((scan, settings.slice), lambda: _in_memory(scan.select([settings.slice])), size)
 
         def changed() -> tuple[Scan, np.ndarray | None]:
@@ -110,6 +115,8 @@ class Slices(Cache):
 # %% ../../nbs/api/widgets/frames.ipynb #0e0df0e3
 @dataclass(frozen=True)
 class Frame:
+    """One model's image, and what is known of its quality."""
+
     image: np.ndarray  # (H, W), upright
     scores: dict[str, float] | None = None  # of this slice alone
     kept: float | None = None  # the share of the lesion
@@ -120,8 +127,11 @@ class Frames(Slices):
 
     def frame(self, settings: Settings, model: Model) -> Frame:
         def compute() -> Frame:
-            upright, reference, (_, change) = settings.scan.upright, self.reference(settings), self.slice(settings)
-            image, kept = upright(model.reconstruct(self.measured(settings))[0]), None
+            upright = settings.scan.upright
+            reference = self.reference(settings)
+            _, change = self.slice(settings)
+            image = upright(model.reconstruct(self.measured(settings))[0])
+            kept = None
             if change is not None:
                 kept = kept_share(image - self.frame(replace(settings, lesion=None), model).image, upright(change))
             scored = (

@@ -70,7 +70,8 @@ def _column(title: str, matrix: Tensor, low: float, high: float, caption: str) -
 
 def matrices_html(embeddings: dict[str, Tensor], temperature: float) -> str:
     """The cosines and the chances of each set of `embeddings` (scans, views, size), with its loss."""
-    matrices, columns = {title: similarities(points) for title, points in embeddings.items()}, []
+    matrices = {title: similarities(points) for title, points in embeddings.items()}
+    columns = []
     lowest = min(0.99, *(cosines.min().item() for cosines in matrices.values()))
     for title, cosines in matrices.items():
         when, others = title.split()[0].lower(), embeddings[title].shape[1] - 1
@@ -104,7 +105,8 @@ class LatentExplorer(widgets.VBox):
         )
         self.slider.style.description_width = "initial"
         self.seed = widgets.BoundedIntText(0, min=0, max=10**6, description="Mask seed")
-        self.plot, self.matrices = widgets.Image(layout={"max_width": "900px"}), widgets.HTML()
+        self.plot = widgets.Image(layout={"max_width": "900px"})
+        self.matrices = widgets.HTML()
         super().__init__([self.plot, widgets.HBox([self.slider, self.seed]), self.matrices])
         self.slider.observe(lambda change: self._draw_matrices(), "value")
         self.seed.observe(lambda change: self._embed(), "value")

@@ -37,7 +37,8 @@ def packed(image: np.ndarray) -> Panel:
 # %% ../../nbs/api/widgets/panels.ipynb #ce922eb5
 def measurement_pictures(measured: Scan) -> dict[str, np.ndarray]:
     """Both from 0 to 1, and upright."""
-    kspace, mask = measured.read(0).nan_to_num(), np.broadcast_to(measured.mask(), measured.slice_shape[1:])
+    kspace = measured.read(0).nan_to_num()
+    mask = np.broadcast_to(measured.mask(), measured.slice_shape[1:])
     strength = np.where(mask, root_sum_of_squares(kspace / (kspace.abs().max() + 1e-37)).numpy(), 0)
     pictures = {"mask": mask, "kspace": ((np.log10(strength + 1e-5) + 4) / 3.5).clip(0, 1)}
     return {name: measured.upright_kspace(picture) for name, picture in pictures.items()}
@@ -48,6 +49,7 @@ def _addresses(pictures: Mapping[str, np.ndarray]) -> Panel:
 
 # %% ../../nbs/api/widgets/panels.ipynb #90b96ffd
 def training_of(model: Model) -> str:
+    """The slices and the accelerations that `model` has seen, as a caption."""
     rates = " to ".join(dict.fromkeys(f"{rate:.3g}X" for rate in model.trained_range or ()))
     return f"{model.record['slices_seen']:,} slices, {rates}".rstrip(", ") if "slices_seen" in model.record else ""
 
@@ -125,4 +127,5 @@ def curve(panels: Panels, settings: Settings, shown: Sequence[str]) -> str:
 
 
 def has_curve(panels: Panels, settings: Settings) -> bool:
+    """Whether the slice has scores, and its mask can be drawn at other accelerations."""
     return settings.mask in MASKS and bool(panels.frame(settings, panels.models["zero-filled"]).scores)

@@ -23,6 +23,7 @@ from .frames import Frames, Settings
 
 # %% ../../nbs/api/widgets/snapshot.ipynb #a8a43524
 def facts_of(frames: Frames, settings: Settings) -> dict[str, Any]:
+    """All that decides the images, as values that JSON can hold."""
     measured, lesion = frames.measured(settings), settings.lesion
     facts = vars(settings) | {"scan": measured.name, "slice": measured.indices[0], "lesion": lesion and asdict(lesion)}
     facts |= {"true_acceleration": round(measured.acceleration, 2), "coils": measured.shape[1]}
@@ -51,7 +52,8 @@ def save_view(
     shown = {name: frames.frame(settings, model) for name, model in models.items()}
     images = {name: frame.image for name, frame in shown.items()}
     bounds = {name: frames.bound(settings, model)[0] for name, model in models.items() if uncertain}
-    mask, label = measured.upright_kspace(measured.mask()), f"{measured.acceleration:.3g}X"
+    mask = measured.upright_kspace(measured.mask())
+    label = f"{measured.acceleration:.3g}X"
     lines = [_in_words(facts), _in_words(asdict(look)), unequal_training(models)]
     if settings.lesion:
         lines.append("lesion kept: " + ", ".join(f"{name} {frame.kept:.0%}" for name, frame in shown.items()))

@@ -23,7 +23,9 @@ from .viewer import Viewer
 # %% ../../nbs/api/widgets/stress.ipynb #bcee2e9f
 def spread_figure(scores: DataFrame, acceleration: float, caption: str = "") -> Figure:
     """For each model, each mask seed's mean PSNR at both accelerations, and the PSNR of slices as acquired."""
-    figure, names, drawn = Figure(5.2, 3), list(scores["model"].unique()), scores["mask"] != ACQUIRED
+    figure = Figure(5.2, 3)
+    names = list(scores["model"].unique())
+    drawn = scores["mask"] != ACQUIRED
     means = scores[drawn].groupby(["acceleration", "model", "seed"])["psnr"].mean()
     groups = {f"{rate:g}X": means[rate] for rate in (USUAL, acceleration) if drawn.any()}
     groups |= {"slices as acquired": scores[~drawn].set_index("model")["psnr"]} if not drawn.all() else {}
@@ -44,7 +46,10 @@ class StressTest(widgets.VBox):
     """The result of `stress_test`. `scores` has a row for each model, slice, mask seed and acceleration."""
 
     def __init__(self, scores: DataFrame, acceleration: float, viewer: Viewer) -> None:
-        self.scores, self.acceleration, self.viewer, self._start = scores, acceleration, viewer, viewer.settings
+        self.scores = scores
+        self.acceleration = acceleration
+        self.viewer = viewer
+        self._start = viewer.settings
         self.summary, names = summary_of(scores, acceleration), list(viewer.models)
         self.model = widgets.Dropdown(options=names, value=names[-1], description="Worst for")
         self.buttons = widgets.GridBox(layout={"grid_template_columns": "repeat(auto-fill, minmax(260px, 1fr))"})

@@ -32,7 +32,8 @@ from .worker import LatestOnly
 # %% ../../nbs/api/widgets/view.ipynb #84ae0aaf
 def positions_ahead(settings: Settings, with_curve: bool) -> list[Settings]:
     """What a hand may ask for next, the likeliest first."""
-    (low, high), near = RANGES["acceleration"], [round(settings.acceleration) + step for step in (1, -1)]
+    low, high = RANGES["acceleration"]
+    near = [round(settings.acceleration) + step for step in (1, -1)]
     rates = [
         replace(settings, acceleration=rate) for rate in (*near, *CURVE_RATES) if with_curve and low <= rate <= high
     ]
@@ -49,7 +50,10 @@ class Request:
     def __init__(
         self, values: Values, controls: Controls, panels: Panels, publish: Callable[[str, Panel], None]
     ) -> None:
-        self.values, self.controls, self.panels, self.publish = values, controls, panels, publish
+        self.values = values
+        self.controls = controls
+        self.panels = panels
+        self.publish = publish
         self.shown = {name: model for name, model in panels.models.items() if name not in values["hidden"]}
         self.status: Panel = {"error": None, "remark": ""}
         self.done = Event()  # all images are drawn, or never will be
@@ -62,9 +66,11 @@ class Request:
             self.publish("status", self.status)
 
     def draw_ready(self) -> None:
-        scan, fixed = self.controls.scans[self.values["scan"]], self.controls.fixed(self.values)
+        scan = self.controls.scans[self.values["scan"]]
+        fixed = self.controls.fixed(self.values)
         self.status |= {"fixed": fixed, "slices": list(scan.indices), "middle": len(scan) // 2}
-        self.status["masks"], self.uncertain = list(self.controls.masks), {**self.values, **fixed}["uncertainty"]
+        self.status["masks"] = list(self.controls.masks)
+        self.uncertain = {**self.values, **fixed}["uncertainty"]
         self.settings = self.controls.settings(self.values)
         self.publish("truth", self.panels.truth(self.settings))
         self.publish("status", self.status | {"remark": self.panels.remark(self.settings)})
@@ -130,7 +136,9 @@ class View(anywidget.AnyWidget):
         about |= {"trained": common_range(models.values()), "palette": palette(ERROR_COLORS).tolist()}
         super().__init__(settings={**USUAL, **values}, look=look, about=about)
         self.add_traits(**{f"panel{number}": traitlets.Dict().tag(sync=True) for number in range(len(models))})
-        self.models, self.controls, self.panels = models, Controls(scans), Panels(models)
+        self.models = models
+        self.controls = Controls(scans)
+        self.panels = Panels(models)
         self.worker, self._lock = LatestOnly(), RLock()
         self.observe(lambda change: self._follow(), "settings")
         self._follow()

@@ -52,7 +52,8 @@ def _read(view: View, name: str) -> Any:
 
 
 def _changes(view: View, name: str, value: Any) -> dict[str, Any]:
-    controls, value = view.controls, value.item() if isinstance(value, np.generic) else value
+    controls = view.controls
+    value = value.item() if isinstance(value, np.generic) else value
     check(name, value)
     if name == "scan":
         numbers = {scan.name: number for number, scan in enumerate(controls.scans)}
@@ -128,7 +129,8 @@ class Viewer(View):
     def save(self, path: PathLike | None = None) -> Path:
         """Saves the view at 300 dpi, with its settings in the caption and the metadata, by default under a new name."""
         names = (self.out / f"{_file_name(self)}-{number}.png" for number in itertools.count(1))
-        free, request = next(name for name in names if not name.exists()), self.request
+        free = next(name for name in names if not name.exists())
+        request = self.request
         return save_view(
             self.panels, request.settings, request.shown, request.uncertain, Look(**self.look), path or free
         )

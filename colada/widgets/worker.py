@@ -46,7 +46,8 @@ class LatestOnly:
             ahead = next(job, None)
             with self._lock:
                 if job is self._job:
-                    self._job, self._ahead = None if ahead is None else job, bool(ahead)
+                    self._job = None if ahead is None else job
+                    self._ahead = bool(ahead)
 
 
 def _after_cell(result: object) -> None:
