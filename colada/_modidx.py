@@ -1284,6 +1284,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'colada/training/objectives.py'),
                                             'colada.training.objectives.reconstruction': ( 'api/training/objectives.html#reconstruction',
                                                                                            'colada/training/objectives.py'),
+                                            'colada.training.objectives.shortfall': ( 'api/training/objectives.html#shortfall',
+                                                                                      'colada/training/objectives.py'),
                                             'colada.training.objectives.slices_in': ( 'api/training/objectives.html#slices_in',
                                                                                       'colada/training/objectives.py')},
             'colada.training.optimizer': { 'colada.training.optimizer.Muon': ( 'api/training/optimizer.html#muon',

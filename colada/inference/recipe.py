@@ -47,6 +47,7 @@ class CommonKeys(BaseModel, frozen=True, extra="allow"):
     steps: NonNegativeInt = 9000
     batch_size: PositiveInt = 4
     validate_every: PositiveInt = 1000
+    shortfall_weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0  # of any loss beyond zero filling's
     # Both stages
     loss: str = "log-mse"  # a name in LOSSES
     learning_rate: Positive = 3e-3

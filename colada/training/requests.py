@@ -24,7 +24,7 @@ FINE_TUNING: dict[str, Any] = {"pretrain_steps": 0, "steps": 500, "learning_rate
 def _requested(recipe: Recipe | PathLike | None, init: Model | None) -> Recipe:
     if init is None:
         return load_recipe(recipe or "colada")
-    kept = {key: getattr(init.recipe, key) for key in ("network", "loss", "strips", "temperature")}
+    kept = {key: getattr(init.recipe, key) for key in ("network", "loss", "shortfall_weight", "strips", "temperature")}
     tuning = Recipe(**kept, **init.recipe.settings, **FINE_TUNING)
     bases = {name: each.change(**FINE_TUNING) for name, each in RECIPES.items()}
     if (name := init.recipe.network) in bases:  # the weights decide the network's shape
@@ -58,7 +58,9 @@ def check_applies(settings: dict[str, Any], corpus: Corpus) -> None:
     asked = {key for key, value in settings.items() if value is not None and not (key == "loss" and value == "l1")}
     complete = [scan.fully_sampled for scan in corpus.scans]
     if not any(complete):
-        for key in sorted(asked & {"accelerations", "masks", "center_fraction", "vary_masks", "loss"}):
+        for key in sorted(
+            asked & {"accelerations", "masks", "center_fraction", "vary_masks", "loss", "shortfall_weight"}
+        ):
             raise ColadaError(f"{key} applies to fully sampled scans, and all of these are undersampled; leave it out")
     if all(complete) and "thinning" in asked:
         raise ColadaError("thinning applies to undersampled scans, and all of these are fully sampled; leave it out")
