@@ -24,12 +24,13 @@ def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def random_scanner(rng: np.random.Generator) -> Scanner:
-    """A scanner with random phase, coils and noise."""
+def random_scanner(rng: np.random.Generator, noisy: bool = False) -> Scanner:
+    """A scanner with random phase, coils and noise. If it is `noisy`, that is from the highest of three ranges."""
     roughness = rng.uniform(0.2, 1.5) * rng.uniform(0.5, 1.3, 3) ** (0, 1, 1)
     if rng.random() < 0.4:
         roughness *= (1, rng.uniform(0, 0.3), 0)
-    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.12)][rng.choice(3, p=[0.12, 0.66, 0.22])]
+    level = 2 if noisy else rng.choice(3, p=[0.12, 0.66, 0.22])
+    quietest, loudest = [(0.0005, 0.004), (0.004, 0.03), (0.03, 0.12)][level]
     return Scanner(
         phase_weights=tuple(roughness * Scanner.phase_weights),
         phase_ramp=complex(*rng.laplace(0, 1.6, 2)),
@@ -116,10 +117,10 @@ def _resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
     return to_image(kspace) * math.sqrt(kspace.numel() / image.numel())
 
 
-def random_kspace(image: Tensor, matrix: Matrix, coils: int, rng: np.random.Generator) -> Tensor:
+def random_kspace(image: Tensor, matrix: Matrix, coils: int, rng: np.random.Generator, noisy: bool = False) -> Tensor:
     """Centred k-space (coils, rows, width) of a magnitude `image`, whose volume has maximum 1."""
     depths = depth_map(image)
-    scanner = random_scanner(rng)
+    scanner = random_scanner(rng, noisy)
     fineness = max(image.shape[1] / matrix.width, 1)
     center, across, down, reach = random_pose(depths, matrix, 0.75 / fineness, rng)
     margin = matrix.width // 4 * matrix.folded
