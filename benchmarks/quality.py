@@ -55,7 +55,8 @@ def beside_bart(data: Path) -> None:
 
 def over_zero_filling(data: Path) -> None:
     """Each real scan under every kind of mask, from 2X to 16X."""
-    models, lines = [colada.load_model(name) for name in ("zero-filled", "colada")], []
+    models = [colada.load_model(name) for name in ("zero-filled", "colada")]
+    lines, below = [], []
     for scan in real_scans(data):
         gains: dict[tuple[str, int], float] = {}
         for kind in colada.MASKS:
@@ -64,8 +65,11 @@ def over_zero_filling(data: Path) -> None:
         worst = min(gains, key=gains.__getitem__)
         cells = [f"{gains['random', rate]:+.2f}" for rate in SWEEP_RATES]
         lines.append([f"`{scan.name}`", *cells, "{:+.2f} ({} {}X)".format(gains[worst], *worst)])
+        below += [f"`{scan.name}`, {kind} {rate}X ({gain:+.2f})" for (kind, rate), gain in gains.items() if gain < 0]
     header = ["colada over zero filling", *(f"random {rate}X" for rate in SWEEP_RATES), "worst of all kinds"]
-    publish("results.md", "sweep", [header, *lines])
+    cases = len(lines) * len(colada.MASKS) * len(SWEEP_RATES)
+    note = f"Below zero filling in {len(below)} of {cases} cases: {'; '.join(below) or 'none'}."
+    publish("results.md", "sweep", [header, *lines], note)
 
 
 def table(title: str, results: DataFrame) -> list[list[str]]:
