@@ -42,7 +42,7 @@ def error_spread(network: Reconstructor, measurement: Measurement) -> tuple[Tens
     return image, image - consistent, torch.from_numpy(size**0.5 * error_pattern(moved)).to(image)
 
 # %% ../../nbs/api/inference/uncertainty.ipynb #609450e9
-BOUND, ROOT_MEAN_SQUARE = 1.52, 0.87
+BOUND, ROOT_MEAN_SQUARE = 1.51, 0.87
 
 
 class ErrorMap(NamedTuple):
